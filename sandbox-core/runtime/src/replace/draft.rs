@@ -1,4 +1,4 @@
-//! Makes a new file or link under a spare name.
+//! Makes a new file or link beside the one that it is to replace.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,57 +14,92 @@ use crate::directory::unique_name;
 /// A run of this many zeros becomes a hole, so that a sparse file stays one.
 const CHUNK: u64 = 64 << 10;
 
-/// Returns the spare name, or `None` if `content` is not what `new` says. The entry is to replace
-/// `name`, and gets its owner.
+/// A whole file that has no name yet, so that being dropped or killed leaves nothing of it.
+pub struct Draft {
+    file: File,
+    durable: bool,
+}
+
+pub(super) enum Made {
+    Nameless(Draft),
+    /// A link, or a file where the file system has no nameless ones.
+    Named(Vec<u8>),
+}
+
+/// Returns `None` if `content` is not what `new` says. The entry is to replace `name`, and gets its
+/// owner.
 pub(super) fn make(
     parent: &Parent,
     name: &[u8],
     new: &State,
     content: impl Read,
     durable: bool,
-) -> io::Result<Option<Vec<u8>>> {
-    let spare = unique_name()?.into_bytes();
-    let made = match *new {
-        State::File { mode, size, digest } => make_file(parent, &spare, |file| {
-            if fill(file, content.take(size), size)? != digest {
-                return Ok(false);
-            }
-            parent.hand_over(file.as_fd(), Some(name));
-            fs::fchmod(file, Mode::from_raw_mode((mode & PERMISSIONS).into()))?;
-            if durable {
-                file.sync_all()?;
-            }
-            Ok(true)
-        }),
-        State::Link(ref target) => make_link(parent, &spare, name, target).map(|()| true),
-        State::Absent | State::Directory(_) => Ok(false),
+) -> io::Result<Option<Made>> {
+    let (mode, size, digest) = match *new {
+        State::File { mode, size, digest } => (mode, size, digest),
+        State::Link(ref target) => {
+            return named(parent, |spare| make_link(parent, spare, name, target).map(|()| true));
+        }
+        State::Absent | State::Directory(_) => return Ok(None),
     };
+    let write = |file: &File| -> io::Result<bool> {
+        let is_whole = fill(file, content.take(size), size)? == digest;
+        parent.hand_over(file.as_fd(), Some(name));
+        fs::fchmod(file, Mode::from_raw_mode((mode & PERMISSIONS).into()))?;
+        Ok(is_whole)
+    };
+
+    let (flags, private) = (OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
+    let nameless = fs::openat(parent, c".", flags | OFlags::TMPFILE, private).ok().map(File::from);
+    if let Some(file) = nameless.filter(|file| fs::stat(proc_path(file)).is_ok()) {
+        return Ok(write(&file)?.then(|| Made::Nameless(Draft::new(file, durable))));
+    }
+    named(parent, |spare| {
+        let file = fs::openat(parent, spare, flags | OFlags::CREATE | OFlags::EXCL, private)?;
+        let file = File::from(file);
+        let is_whole = write(&file)?;
+        if is_whole && durable {
+            file.sync_all()?;
+        }
+        Ok(is_whole)
+    })
+}
+
+impl Draft {
+    fn new(file: File, durable: bool) -> Self {
+        if durable {
+            // SAFETY: it takes no pointers. It only starts the writing, and `name` sees any failure.
+            unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        }
+        Self { file, durable }
+    }
+
+    /// Gives it a spare name, once it is on the disk if it has to be.
+    pub(super) fn name(self, parent: &Parent) -> io::Result<Vec<u8>> {
+        if self.durable {
+            self.file.sync_all()?;
+        }
+        let spare = unique_name()?.into_bytes();
+        fs::linkat(fs::CWD, proc_path(&self.file), parent, &spare, AtFlags::SYMLINK_FOLLOW)?;
+        Ok(spare)
+    }
+}
+
+fn proc_path(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// Has `make` make an entry under a spare name, and removes it unless that says it is whole.
+fn named(
+    parent: &Parent,
+    make: impl FnOnce(&[u8]) -> io::Result<bool>,
+) -> io::Result<Option<Made>> {
+    let spare = unique_name()?.into_bytes();
+    let made = make(&spare);
     if !matches!(made, Ok(true)) {
         let _ = fs::unlinkat(parent, &spare, AtFlags::empty());
     }
-    Ok(made?.then_some(spare))
-}
-
-/// Where it can, this names the file only once it is whole, so that being killed leaves nothing.
-fn make_file(
-    parent: &Parent,
-    spare: &[u8],
-    write: impl FnOnce(&File) -> io::Result<bool>,
-) -> io::Result<bool> {
-    let (flags, private) = (OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
-    let nameless = fs::openat(parent, c".", flags | OFlags::TMPFILE, private).ok().map(|file| {
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        (File::from(file), path)
-    });
-    let Some((file, path)) = nameless.filter(|(_, path)| fs::stat(path).is_ok()) else {
-        let file = fs::openat(parent, spare, flags | OFlags::CREATE | OFlags::EXCL, private)?;
-        return write(&file.into());
-    };
-    let whole = write(&file)?;
-    if whole {
-        fs::linkat(fs::CWD, path, parent, spare, AtFlags::SYMLINK_FOLLOW)?;
-    }
-    Ok(whole)
+    Ok(made?.then_some(Made::Named(spare)))
 }
 
 fn make_link(parent: &Parent, spare: &[u8], name: &[u8], target: &[u8]) -> io::Result<()> {
@@ -78,14 +113,18 @@ fn make_link(parent: &Parent, spare: &[u8], name: &[u8], target: &[u8]) -> io::R
 fn fill(file: &File, mut content: impl Read, size: u64) -> io::Result<blake3::Hash> {
     let mut hasher = blake3::Hasher::new();
     let mut chunk = Vec::with_capacity(size.min(CHUNK).try_into().unwrap_or(0));
+    let mut ends_in_a_hole = false;
     loop {
         let offset = hasher.count();
         chunk.clear();
         if content.by_ref().take(CHUNK).read_to_end(&mut chunk)? == 0 {
-            file.set_len(offset)?;
+            if ends_in_a_hole {
+                file.set_len(offset)?;
+            }
             return Ok(hasher.finalize());
         }
-        if chunk.iter().any(|&byte| byte != 0) {
+        ends_in_a_hole = chunk.iter().all(|&byte| byte == 0);
+        if !ends_in_a_hole {
             file.write_all_at(&chunk, offset)?;
         }
         hasher.update(&chunk);

@@ -18,6 +18,8 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use self::check::holds;
+pub use self::draft::Draft;
+use self::draft::Made;
 use self::parent::Parent;
 use crate::tree::{is_name, read_record, split, write_record};
 
@@ -66,6 +68,14 @@ pub enum Verdict {
     Failed(i32),
 }
 
+/// How far [`Step::begin`] got.
+pub enum Progress {
+    /// To the end.
+    Ended(Verdict),
+    /// It has written the new file, and changed nothing yet.
+    Drafted(Draft),
+}
+
 /// Opens `path` beneath `root`, refusing any link on the way. The empty path is `root`.
 pub fn open_beneath(root: BorrowedFd<'_>, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
     let path = if path.is_empty() { b"." } else { path };
@@ -110,24 +120,59 @@ impl Step {
     /// Carries out the step beneath `root`. `content` has the bytes of a new file. If `durable`,
     /// they reach the disk before the old ones are given up.
     pub fn take(&self, root: BorrowedFd<'_>, content: impl Read, durable: bool) -> Verdict {
-        match self.attempt(root, content, durable) {
-            Ok(true) => Verdict::Done,
-            Ok(false) => Verdict::Stale,
-            Err(error) if is_moved(&error) => Verdict::Stale,
-            Err(error) => Verdict::Failed(error.raw_os_error().unwrap_or(libc::EIO)),
+        match self.begin(root, content, durable) {
+            Progress::Ended(verdict) => verdict,
+            Progress::Drafted(draft) => self.finish(root, draft),
         }
     }
 
-    fn attempt(&self, root: BorrowedFd<'_>, content: impl Read, durable: bool) -> io::Result<bool> {
-        if let (State::Directory(old), State::Directory(new)) = (&self.old, &self.new) {
-            let directory = open_beneath(root, &self.path, OFlags::RDONLY | OFlags::DIRECTORY)?;
-            return set_permissions(directory.as_fd(), Some(*old), *new);
+    /// The first half of [`take`](Self::take). It does not wait for the disk, so that many drafts
+    /// can be on their way there at once.
+    pub fn begin(&self, root: BorrowedFd<'_>, content: impl Read, durable: bool) -> Progress {
+        let is_written = self.old != self.new
+            && !matches!(self.old, State::Directory(_))
+            && matches!(self.new, State::File { .. } | State::Link(_));
+        if !is_written {
+            return Progress::Ended(self.rearrange(root).into());
         }
+        let draft = || {
+            let (parent, name) = self.place(root)?;
+            let durable = durable && self.old != State::Absent;
+            Ok(match draft::make(&parent, name, &self.new, content, durable)? {
+                Some(Made::Nameless(draft)) => Progress::Drafted(draft),
+                Some(Made::Named(spare)) => Progress::Ended(self.install(&parent, &spare).into()),
+                None => Progress::Ended(Verdict::Stale),
+            })
+        };
+        draft().unwrap_or_else(|error| Progress::Ended(Err(error).into()))
+    }
+
+    /// The second half.
+    pub fn finish(&self, root: BorrowedFd<'_>, draft: Draft) -> Verdict {
+        self.place(root).and_then(|(parent, _)| self.install(&parent, &draft.name(&parent)?)).into()
+    }
+
+    fn place(&self, root: BorrowedFd<'_>) -> io::Result<(Parent, &[u8])> {
         let (above, name) = split(&self.path);
         if !is_name(name) {
             return Err(Errno::INVAL.into());
         }
-        let parent = Parent::open(root, above)?;
+        Ok((Parent::open(root, above)?, name))
+    }
+
+    fn install(&self, parent: &Parent, spare: &[u8]) -> io::Result<bool> {
+        let name = split(&self.path).1;
+        Ok(parent.install(spare, name, &self.old, &self.new)?
+            || holds(parent.as_fd(), name, &self.new)?)
+    }
+
+    /// Takes a step that writes no file or link.
+    fn rearrange(&self, root: BorrowedFd<'_>) -> io::Result<bool> {
+        if let (State::Directory(old), State::Directory(new)) = (&self.old, &self.new) {
+            let directory = open_beneath(root, &self.path, OFlags::RDONLY | OFlags::DIRECTORY)?;
+            return set_permissions(directory.as_fd(), Some(*old), *new);
+        }
+        let (parent, name) = self.place(root)?;
         if !holds(parent.as_fd(), name, &self.old)? {
             return holds(parent.as_fd(), name, &self.new);
         }
@@ -143,17 +188,21 @@ impl Step {
                 parent.hand_over(made.as_fd(), None);
                 set_permissions(made.as_fd(), None, *mode)?;
             }
-            (State::Directory(_), _) | (_, State::Directory(_)) => return Err(Errno::INVAL.into()),
             (old, State::Absent) => return parent.remove(name, old),
-            (old, new) => {
-                let durable = durable && *old != State::Absent;
-                return match draft::make(&parent, name, new, content, durable)? {
-                    Some(draft) => parent.install(&draft, name, old, new),
-                    None => Ok(false),
-                };
-            }
+            _ => return Err(Errno::INVAL.into()),
         }
         Ok(true)
+    }
+}
+
+impl From<io::Result<bool>> for Verdict {
+    fn from(is_done: io::Result<bool>) -> Self {
+        match is_done {
+            Ok(true) => Self::Done,
+            Ok(false) => Self::Stale,
+            Err(error) if is_moved(&error) => Self::Stale,
+            Err(error) => Self::Failed(error.raw_os_error().unwrap_or(libc::EIO)),
+        }
     }
 }
 

@@ -61,7 +61,6 @@ impl Parent {
         new: &State,
     ) -> io::Result<bool> {
         let exchange = || fs::renameat_with(self, draft, self, name, RenameFlags::EXCHANGE);
-        // Writing the draft took time.
         let installed = holds(self.as_fd(), name, old).and_then(|unchanged| match old {
             _ if !unchanged => Ok(Installed::No),
             State::Absent => self.rename_to_vacant(draft, name).map(|()| Installed::Yes),

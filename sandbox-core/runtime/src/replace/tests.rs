@@ -63,6 +63,31 @@ fn a_file_that_is_not_as_expected_is_left_alone() {
 }
 
 #[test]
+fn a_draft_shows_only_once_it_is_finished_and_only_in_place_of_the_old() {
+    let directory = tempfile::tempdir().unwrap();
+    let (root, path) = (File::open(directory.path()).unwrap(), directory.path().join("a"));
+    write(&path, "old");
+    let step = Step { path: "a".into(), old: file("old"), new: file("new") };
+    let [dropped, overtaken, kept, late] =
+        [(); 4].map(|()| match step.begin(root.as_fd(), &b"new"[..], true) {
+            Progress::Drafted(draft) => draft,
+            Progress::Ended(verdict) => panic!("{verdict:?}"),
+        });
+    drop(dropped);
+    assert_eq!(listing(directory.path()), ["a=old"]);
+
+    write(&path, "own");
+    assert_eq!(step.finish(root.as_fd(), overtaken), Verdict::Stale);
+    assert_eq!(listing(directory.path()), ["a=own"]);
+
+    write(&path, "old");
+    for draft in [kept, late] {
+        assert_eq!(step.finish(root.as_fd(), draft), Verdict::Done);
+        assert_eq!(listing(directory.path()), ["a=new"]);
+    }
+}
+
+#[test]
 fn what_changes_after_the_first_check_is_put_back() {
     let root = tempfile::tempdir().unwrap();
     write(&root.path().join("a"), "own");

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use sandfork_runtime::replace::{State, Step, Verdict};
+use sandfork_runtime::replace::{Draft, Progress, State, Step, Verdict};
 use sandfork_runtime::tree::{Entry, Kind, read_record, split, write_record};
 use sandfork_wire::{self as wire, Bytes, Pack, Pick};
 
@@ -21,6 +21,11 @@ use crate::mount::scan::MAX_BYTES;
 use crate::mount::tree::{File, Node, state};
 use crate::task::Pipe;
 use crate::{Errno, Sandbox, background, connection};
+
+/// How many replaced files, and how many bytes of them, go to the host's disk together. Each holds a
+/// descriptor meanwhile.
+const MAX_DRAFTS: usize = 64;
+const MAX_DRAFTED_BYTES: u64 = 16 << 20;
 
 /// One copy, during one turn. Work that outlives its caller holds a clone, and so the turn.
 #[derive(Clone)]
@@ -50,20 +55,49 @@ impl Site {
         let picks = with_content.map(|step| Pick::entry(&*step.path)).collect();
         let target = self.mount.target.clone();
         let receive = move |reader: &mut TreeReader| {
-            let (mut supply, mut outcomes) =
-                (Supply { reader, next: None, ended: false }, Vec::new());
-            for step in moves {
-                self.turn.check()?;
-                let verdict = self.receive(&step, &mut supply)?;
-                self.enter(&step, verdict)?;
-                outcomes.push((step, verdict));
-            }
-            supply.peek().map(|_| outcomes)
+            self.receive_all(moves, &mut Supply { reader, next: None, ended: false })
         };
         sandbox.files().user("0").pack(target, Pack::default(), picks, receive).await
     }
 
-    fn receive(&self, step: &Move, supply: &mut Supply<'_>) -> Result<Verdict> {
+    fn receive_all(&self, moves: Vec<Move>, supply: &mut Supply<'_>) -> Result<Outcomes> {
+        let (mut outcomes, mut drafts, mut drafted_bytes) = (Vec::new(), Vec::new(), 0);
+        for step in moves {
+            self.turn.check()?;
+            let can_wait = step.can_wait();
+            match self.receive(&step, supply)? {
+                Progress::Ended(verdict) => self.enter(step, verdict, &mut outcomes)?,
+                Progress::Drafted(draft) if !can_wait => {
+                    self.install([(step, draft)], &mut outcomes)?
+                }
+                Progress::Drafted(draft) => {
+                    drafted_bytes += step.file().map_or(0, |file| file.size);
+                    drafts.push((step, draft));
+                }
+            }
+            if drafts.len() == MAX_DRAFTS || drafted_bytes >= MAX_DRAFTED_BYTES {
+                self.install(drafts.drain(..), &mut outcomes)?;
+                drafted_bytes = 0;
+            }
+        }
+        self.install(drafts, &mut outcomes)?;
+        supply.peek().map(|_| outcomes)
+    }
+
+    fn install(
+        &self,
+        drafts: impl IntoIterator<Item = (Move, Draft)>,
+        outcomes: &mut Outcomes,
+    ) -> Result<()> {
+        drafts.into_iter().try_for_each(|(step, draft)| {
+            self.turn.check()?;
+            let verdict = step.step().finish(self.mount.source.as_fd(), draft);
+            self.enter(step, verdict, outcomes)
+        })
+    }
+
+    fn receive(&self, step: &Move, supply: &mut Supply<'_>) -> Result<Progress> {
+        const STALE: Progress = Progress::Ended(Verdict::Stale);
         let root = self.mount.source.as_fd();
         if let Some(text) = step.text() {
             let replacement = step.step();
@@ -73,19 +107,20 @@ impl Site {
             let lock = rewrites_packed_refs.then(|| Lock::take(root, &replacement.path));
             // Whatever else prevents the lock prevents git's too, and is the step's to report.
             if matches!(lock, Some(Err(rustix::io::Errno::EXIST))) {
-                return Ok(Verdict::Stale);
+                return Ok(STALE);
             }
-            return Ok(replacement.take(root, text, true));
+            return Ok(Progress::Ended(replacement.take(root, text, true)));
         }
         supply.peek()?;
         let entry = supply.next.take_if(|entry| entry.path == step.path);
         if !entry.is_some_and(|entry| matches!(entry.kind, Kind::File { .. })) {
-            return Ok(Verdict::Stale);
+            return Ok(STALE);
         }
-        let verdict = step.step().take(root, &mut *supply.reader, true);
+        let progress = step.step().begin(root, &mut *supply.reader, true);
         // A failure may have been the stream's, and not the host's.
-        let is_cut_short = matches!(verdict, Verdict::Failed(_)) && supply.peek()?;
-        Ok(if is_cut_short { Verdict::Stale } else { verdict })
+        let is_cut_short =
+            matches!(progress, Progress::Ended(Verdict::Failed(_))) && supply.peek()?;
+        Ok(if is_cut_short { STALE } else { progress })
     }
 
     /// Once begun this runs to its end, or the ledger would not know what the sandbox has.
@@ -104,8 +139,7 @@ impl Site {
             for step in moves {
                 let verdict = read_record(&mut pipe).map_err(broken)?;
                 let verdict = verdict.ok_or_else(|| connection::unexpected("too few answers"))?;
-                self.enter(&step, verdict)?;
-                outcomes.push((step, verdict));
+                self.enter(step, verdict, &mut outcomes)?;
             }
             pipe.finish().and(unread).map(|()| outcomes)
         }))
@@ -125,11 +159,13 @@ impl Site {
         pipe.flush().map(|()| unread)
     }
 
-    fn enter(&self, step: &Move, verdict: Verdict) -> Result<()> {
-        if verdict != Verdict::Done || step.aside.is_some() {
-            return Ok(());
+    fn enter(&self, step: Move, verdict: Verdict, outcomes: &mut Outcomes) -> Result<()> {
+        if verdict == Verdict::Done && step.aside.is_none() {
+            self.turn
+                .with(self.index, |account| account.base.set(&step.path, step.new.as_ref()))?;
         }
-        self.turn.with(self.index, |account| account.base.set(&step.path, step.new.as_ref()))
+        outcomes.push((step, verdict));
+        Ok(())
     }
 }
 
@@ -158,6 +194,11 @@ impl Supply<'_> {
 impl Move {
     pub(super) fn destination(&self) -> &[u8] {
         self.aside.as_ref().unwrap_or(&self.path)
+    }
+
+    /// Whether later moves may overtake it. None depends on what a file that stays a file holds.
+    fn can_wait(&self) -> bool {
+        self.stage == Stage::Files && self.old != State::Absent
     }
 
     fn file(&self) -> Option<&File> {
