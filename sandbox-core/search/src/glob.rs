@@ -1,8 +1,10 @@
 //! Finds paths by their names.
 
+use std::path::PathBuf;
+
 use globset::{GlobBuilder, GlobSet};
 
-use crate::walk::Root;
+use crate::walk::{Root, within};
 use crate::{Answer, Query};
 
 pub(crate) fn run(query: &Query, give: &mut dyn FnMut(Answer)) -> Result<(), Answer> {
@@ -22,10 +24,13 @@ pub(crate) fn run(query: &Query, give: &mut dyn FnMut(Answer)) -> Result<(), Ans
     let max_depth = (!pattern.contains("**")).then(|| pattern.split('/').count());
     // Nothing that strays from the pattern's plain first components can match.
     let is_plain = |name: &&str| !name.contains(['*', '?', '[', '{', '\\']);
-    let stem =
-        root.path.join(pattern.split('/').take_while(is_plain).collect::<Vec<_>>().join("/"));
+    let stem: PathBuf = root
+        .path
+        .iter()
+        .chain(pattern.split('/').take_while(is_plain).map(AsRef::as_ref))
+        .collect();
     let near = move |entry: &ignore::DirEntry| {
-        entry.path().starts_with(&stem) || stem.starts_with(entry.path())
+        within(entry.path(), &stem).or_else(|| within(&stem, entry.path())).is_some()
     };
 
     let mut room = query.limit;

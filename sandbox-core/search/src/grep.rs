@@ -1,18 +1,24 @@
 //! Finds lines by their contents.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::io;
 
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use ignore::DirEntry;
 use ignore::overrides::{Override, OverrideBuilder};
 
+use crate::shift::Shift;
 use crate::walk::Root;
 use crate::{Answer, Grep, Line, Query};
 
 /// The most memory for a compiled pattern, and for a line with its context.
 const MAX_MEMORY: usize = 32 << 20;
+
+/// About the most matches that wait for their turn to be given.
+const MAX_HELD_LINES: usize = 4096;
 
 pub(crate) fn run(query: &Query, grep: &Grep, give: &mut dyn FnMut(Answer)) -> Result<(), Answer> {
     let matcher = RegexMatcherBuilder::new()
@@ -24,41 +30,85 @@ pub(crate) fn run(query: &Query, grep: &Grep, give: &mut dyn FnMut(Answer)) -> R
         .dfa_size_limit(MAX_MEMORY)
         .build(&query.pattern)
         .map_err(|error| Answer::BadPattern(error.to_string()))?;
-    let mut searcher = SearcherBuilder::new()
+    let root = Root::open(query)?;
+    let filter = filter(&root, grep).map_err(|error| Answer::BadGlob(error.to_string()))?;
+    let wanted = move |entry: &DirEntry| {
+        let is_directory = entry.file_type().is_some_and(|kind| kind.is_dir());
+        !filter.matched(entry.path(), is_directory).is_ignore()
+    };
+    let is_file = |entry: &DirEntry| entry.file_type().is_some_and(|kind| kind.is_file());
+    let files = root.walk(query, &grep.globs, None, wanted);
+    let mut files = files.filter(|entry| entry.as_ref().map_or(true, is_file)).peekable();
+
+    let (mut room, mut incomplete) = (query.limit, false);
+    let (mut is_first, together) = (true, LazyCell::new(Shift::together));
+    while files.peek().is_some() {
+        let shift = if std::mem::take(&mut is_first) { Shift::alone() } else { *together };
+        let (root, matcher) = (&root, &matcher);
+        let searcher = move || {
+            let (mut searcher, matcher) = (searcher(grep), matcher.clone());
+            move |entry: Result<DirEntry, Answer>| {
+                let found =
+                    entry.and_then(|it| search(&mut searcher, &matcher, grep, room, root, &it));
+                found.transpose()
+            }
+        };
+        let weigh = |found: &Result<Finding, _>| match found {
+            Ok(found) if !found.overflowed => found.lines.len(),
+            _ => usize::MAX,
+        };
+        for found in shift.work(&mut files, searcher, weigh, room.min(MAX_HELD_LINES)) {
+            let Finding { name, lines, overflowed, is_partial } = found?;
+            let left = room.checked_sub(lines.len()).filter(|_| !overflowed);
+            lines
+                .into_iter()
+                .take(room)
+                .for_each(|line| give(Answer::Found(name.clone(), Some(line))));
+            (room, incomplete) = (left.ok_or(Answer::Truncated)?, incomplete || is_partial);
+        }
+    }
+    if incomplete { Err(Answer::Truncated) } else { Ok(()) }
+}
+
+fn searcher(grep: &Grep) -> Searcher {
+    SearcherBuilder::new()
         .line_terminator(LineTerminator::crlf())
         .binary_detection(BinaryDetection::quit(0))
         .before_context(grep.context)
         .after_context(grep.context)
         .heap_limit(Some(MAX_MEMORY))
-        .build();
-    let root = Root::open(query)?;
-    let filter = filter(&root, grep).map_err(|error| Answer::BadGlob(error.to_string()))?;
-    let wanted = move |entry: &ignore::DirEntry| {
-        let is_directory = entry.file_type().is_some_and(|kind| kind.is_dir());
-        !filter.matched(entry.path(), is_directory).is_ignore()
-    };
+        .build()
+}
 
-    let (mut room, mut incomplete) = (query.limit, false);
-    for entry in root.walk(query, &grep.globs, None, wanted) {
-        let entry = entry?;
-        if !entry.file_type().is_some_and(|kind| kind.is_file()) {
-            continue;
-        }
-        let (lines, recent) = Default::default();
-        let mut found = Found { matcher: &matcher, grep, room, lines, recent, overflowed: false };
-        match searcher.search_path(&matcher, entry.path(), &mut found) {
-            // The searcher's own failure: a line is too long to hold.
-            Err(error) if error.raw_os_error().is_none() => incomplete = true,
-            Err(error) => root.excuse(entry.path(), &error)?,
-            Ok(()) => {}
-        }
-        room -= found.lines.len();
-        found.lines.into_iter().for_each(|line| give(Answer::Found(root.name(&entry), Some(line))));
-        if found.overflowed {
-            return Err(Answer::Truncated);
-        }
-    }
-    if incomplete { Err(Answer::Truncated) } else { Ok(()) }
+/// What there is to say of one file.
+struct Finding {
+    name: Vec<u8>,
+    lines: Vec<Line>,
+    /// It has more matches than there was room for.
+    overflowed: bool,
+    /// It has a line that is too long to hold.
+    is_partial: bool,
+}
+
+fn search(
+    searcher: &mut Searcher,
+    matcher: &RegexMatcher,
+    grep: &Grep,
+    room: usize,
+    root: &Root,
+    entry: &DirEntry,
+) -> Result<Option<Finding>, Answer> {
+    let (lines, recent) = Default::default();
+    let mut found = Found { matcher, grep, room, lines, recent, overflowed: false };
+    let is_partial = match searcher.search_path(matcher, entry.path(), &mut found) {
+        // The searcher's own failure has no errno.
+        Err(error) if error.raw_os_error().is_none() => true,
+        Err(error) => root.excuse(entry.path(), &error).map(|()| false)?,
+        Ok(()) => false,
+    };
+    let Found { lines, overflowed, .. } = found;
+    let has_news = overflowed || is_partial || !lines.is_empty();
+    Ok(has_news.then(|| Finding { name: root.name(entry), lines, overflowed, is_partial }))
 }
 
 /// It only narrows the search. Handed to the walker, it would overrule ignore files.

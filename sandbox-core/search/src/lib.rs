@@ -8,6 +8,7 @@
 
 mod glob;
 mod grep;
+mod shift;
 #[cfg(test)]
 mod tests;
 mod walk;

@@ -77,6 +77,21 @@ fn each_match_has_its_own_context_even_at_the_limit() {
 }
 
 #[test]
+fn many_files_give_their_matches_in_order_up_to_any_limit() {
+    let names: Vec<_> = (0..900).map(|number| format!("{}/{number:03}", number / 100)).collect();
+    let text = "x\n".repeat(6);
+    let root = tree(&names.iter().map(|name| (&**name, &*text)).collect::<Vec<_>>());
+    let lines = |name| (1..=6).map(move |number| format!("{name}:{number}:[x]"));
+    let all: Vec<_> = names.iter().flat_map(lines).collect();
+    let query = grep(&root, "x", Grep::default());
+    assert_eq!(run(&Query { limit: all.len(), ..query.clone() }), all);
+    for limit in [0, 384, 385, 1000, all.len() - 1] {
+        let expected = [&all[..limit], &["Truncated".into()]].concat();
+        assert_eq!(run(&Query { limit, ..query.clone() }), expected);
+    }
+}
+
+#[test]
 fn text_is_found_in_any_usual_form_and_binary_is_not() {
     let late = format!("key\n{}\0", "\n".repeat(200_000));
     let files = [("binary", "key\n\0"), ("dos", "\u{feff}key\r\nkeys\r\n"), ("late", &late)];

@@ -40,7 +40,7 @@ impl Root {
         globs: &[String],
         max_depth: Option<usize>,
         wanted: impl Fn(&DirEntry) -> bool + Send + Sync + 'static,
-    ) -> impl Iterator<Item = Result<DirEntry, Answer>> + 'a {
+    ) -> impl Iterator<Item = Result<DirEntry, Answer>> + Send + 'a {
         let (spelled, hidden, ignored) = (dotted_names(globs), query.hidden, query.ignored);
         let is_shown = move |name: &OsStr| match name.as_bytes() {
             b".git" if !ignored => spelled.is_match(name),
@@ -51,7 +51,8 @@ impl Root {
         walk.standard_filters(!ignored).hidden(false).git_global(false);
         // Only a repository says where the rules of outer directories stop applying.
         walk.require_git(self.path.ancestors().any(|it| it.join(".git").exists()));
-        walk.max_depth(max_depth).sort_by_file_name(Ord::cmp);
+        // Siblings' paths sort as their names do, and need not be taken apart for it.
+        walk.max_depth(max_depth).sort_by_file_path(|a, b| a.as_os_str().cmp(b.as_os_str()));
         walk.filter_entry(move |entry| {
             let is_kernel_view = matches!(entry.path().as_os_str().as_bytes(), b"/proc" | b"/sys");
             is_shown(entry.file_name()) && !is_kernel_view && wanted(entry)
@@ -89,7 +90,20 @@ impl Root {
     }
 
     pub(crate) fn beneath<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(&self.path).unwrap_or(path)
+        within(path, &self.path).unwrap_or(path)
+    }
+}
+
+/// Like [`Path::strip_prefix`] at a fraction of its cost, for paths in their plainest form.
+pub(crate) fn within<'a>(path: &'a Path, directory: &Path) -> Option<&'a Path> {
+    let directory = directory.as_os_str().as_bytes();
+    match path
+        .as_os_str()
+        .as_bytes()
+        .strip_prefix(directory.strip_suffix(b"/").unwrap_or(directory))?
+    {
+        [b'/', rest @ ..] | rest @ [] => Some(Path::new(OsStr::from_bytes(rest))),
+        _ => None,
     }
 }
 
