@@ -74,14 +74,18 @@ impl Server {
     /// The guest takes a short read for the end of the file.
     pub(super) fn read(&self, wanted: &TransferIn, out: &mut Vec<u8>) -> Result<()> {
         let file = &self.handle(wanted.handle)?.file;
-        let (start, mut len) = (out.len(), 0);
-        out.resize(start + bounded(wanted.size)?, 0);
-        while start + len < out.len() {
+        let (start, size) = (out.len(), bounded(wanted.size)?);
+        out.reserve(size);
+        while out.len() < start + size {
+            let len = out.len() - start;
             let offset = wanted.offset.saturating_add(len as u64);
-            match rustix::io::pread(file, &mut out[start + len..], offset)? {
-                0 => out.truncate(start + len),
-                read => len += read,
+            let room = &mut out.spare_capacity_mut()[..size - len];
+            let read = rustix::io::pread(file, room, offset)?.0.len();
+            if read == 0 {
+                break;
             }
+            // SAFETY: the kernel has filled that much of the spare capacity.
+            unsafe { out.set_len(out.len() + read) };
         }
         Ok(())
     }

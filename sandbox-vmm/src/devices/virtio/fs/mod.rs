@@ -14,7 +14,7 @@ use rustix::event::{PollFlags, Timespec};
 use serde_bytes::ByteBuf;
 use virtio_bindings::virtio_ids::VIRTIO_ID_FS;
 
-use self::server::Server;
+use self::server::{Answer, Server};
 use super::{Device, Malformed, Mmio, Queues};
 use crate::error::{Error, Result};
 use crate::fs_protocol::Kind;
@@ -56,7 +56,7 @@ impl Fs {
     }
 
     /// Moves what can be moved over the socket, and returns an answer that is now whole.
-    fn exchange(&mut self) -> Option<(Kind, Vec<u8>)> {
+    fn exchange(&mut self) -> Option<Answer> {
         let server = self.server.as_mut()?;
         server.flush().and_then(|()| server.receive()).unwrap_or_else(|_| {
             self.server = None;
@@ -149,14 +149,14 @@ impl Mmio<Fs> {
 
     /// Takes an answer from the server. A reply goes to the guest, and a state is returned.
     fn collect(&mut self) -> Option<Vec<u8>> {
-        let (kind, answer) = self.device.exchange()?;
-        if kind == Kind::Save {
-            return Some(answer);
+        let answer = self.device.exchange()?;
+        if answer.kind == Kind::Save {
+            return Some(answer.body().into());
         }
         self.drive(|_, queues| {
             let served = queues.serve_next(REQUESTS, |_, mut reply| {
-                reply.write_all(&answer)?;
-                Ok(answer.len())
+                reply.write_all(answer.body())?;
+                Ok(answer.body().len())
             });
             served.map(drop)
         });

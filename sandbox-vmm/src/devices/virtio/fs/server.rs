@@ -22,6 +22,17 @@ pub(super) struct Server {
     awaited: Option<Kind>,
 }
 
+pub(super) struct Answer {
+    pub(super) kind: Kind,
+    frame: Vec<u8>,
+}
+
+impl Answer {
+    pub(super) fn body(&self) -> &[u8] {
+        &self.frame[HEADER_LEN..]
+    }
+}
+
 /// The server has hung up or broken the protocol.
 pub(super) struct Gone;
 
@@ -64,7 +75,7 @@ impl Server {
     }
 
     /// Returns the awaited answer, once all of it has come.
-    pub(super) fn receive(&mut self) -> Result<Option<(Kind, Vec<u8>)>, Gone> {
+    pub(super) fn receive(&mut self) -> Result<Option<Answer>, Gone> {
         loop {
             let mut missing = SHORT_ANSWER;
             if let Some((&header, body)) = self.inbound.split_first_chunk() {
@@ -73,9 +84,7 @@ impl Server {
                 missing = len.checked_sub(body.len()).ok_or(Gone)?;
                 if missing == 0 {
                     self.awaited = None;
-                    let mut answer = std::mem::take(&mut self.inbound);
-                    answer.drain(..HEADER_LEN);
-                    return Ok(Some((kind, answer)));
+                    return Ok(Some(Answer { kind, frame: std::mem::take(&mut self.inbound) }));
                 }
             }
             self.inbound.reserve_exact(missing);
