@@ -68,15 +68,8 @@ pub(super) async fn obtain_on(
     Snapshot { layers, demand, .. }: &Snapshot,
     reach: Reach,
 ) -> Result<(Container, Channel)> {
-    let kind = kind_of(spec, reach, Some(demand.id));
-    if !layers.sealed.is_empty()
-        && demand.earns_a_shelf(&kind)
-        && let Some((mut container, channel)) = take(spec, &kind, Some(layers))
-    {
-        container.adopt(spec, None).await?;
-        return Ok((container, channel));
-    }
-    obtain(spec, Some(layers), reach).await
+    let demand = (!layers.sealed.is_empty()).then_some(demand);
+    take_or_launch(spec, Some(layers), demand, reach).await
 }
 
 /// A container that nothing has run in, on `layers` or else on the template.
@@ -85,17 +78,30 @@ pub(super) async fn obtain(
     layers: Option<&Layers>,
     reach: Reach,
 ) -> Result<(Container, Channel)> {
-    match take(spec, &kind_of(spec, reach, None), None) {
-        Some((mut container, channel)) => {
-            container.adopt(spec, layers).await?;
-            Ok((container, channel))
-        }
-        None => Container::launch(spec.clone(), layers.cloned(), reach).await,
-    }
+    take_or_launch(spec, layers, None, reach).await
 }
 
-fn kind_of(spec: &Spec, reach: Reach, snapshot: Option<u64>) -> Kind {
-    Kind { root: spec.root_id(), limits: spec.limits, reach, snapshot }
+/// Tries the shelf that `demand` has earned, and then the template's.
+async fn take_or_launch(
+    spec: &Spec,
+    layers: Option<&Layers>,
+    demand: Option<&Demand>,
+    reach: Reach,
+) -> Result<(Container, Channel)> {
+    let snapshot = demand.map(|demand| demand.id);
+    let kind = Kind { root: spec.root_id(), limits: spec.limits, reach, snapshot };
+    let (ready, new_root) = if demand.is_some_and(|demand| demand.earns_a_shelf(&kind))
+        && let Some(ready) = take(spec, &kind, layers)
+    {
+        (Some(ready), None)
+    } else {
+        (take(spec, &Kind { snapshot: None, ..kind }, None), layers)
+    };
+    let Some((mut container, channel)) = ready else {
+        return Container::launch(spec.clone(), layers.cloned(), reach).await;
+    };
+    container.adopt(spec, new_root).await?;
+    Ok((container, channel))
 }
 
 fn take(spec: &Spec, kind: &Kind, layers: Option<&Layers>) -> Option<(Container, Channel)> {
