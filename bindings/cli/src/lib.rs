@@ -25,6 +25,7 @@ mod terminal;
 use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
@@ -121,6 +122,11 @@ fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     // A read of stdin may never return, and dropping the runtime would wait for it.
     runtime.shutdown_background();
     outcome
+}
+
+/// Locks a mutex whose data stays valid even if a holder panicked.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn complain(message: &dyn std::fmt::Display, status: u8) -> u8 {

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use sandfork::Progress;
+
+use crate::lock;
 
 const STYLE: &str = "{msg:22} {wide_bar} {bytes:>10} / {total_bytes:<10} {bytes_per_sec:>12}";
 
@@ -22,7 +24,7 @@ pub fn display() -> impl Fn(Progress) + Send + Sync + 'static {
 pub fn on_terminal() -> impl Fn(Progress) + Send + Sync + 'static {
     let state = Mutex::new(None);
     move |progress| {
-        let mut state = state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&state);
         state.get_or_insert_with(Bars::default).show(&progress);
     }
 }

@@ -1,7 +1,7 @@
 //! The sandboxes and snapshots of one server, by the names that the model gave them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures::future::join_all;
 use sandfork::Snapshot;
@@ -9,6 +9,7 @@ use sandfork::Snapshot;
 use super::Options;
 use super::machine::Machine;
 use super::tool::Answer;
+pub(super) use crate::lock;
 
 pub const MAIN: &str = "main";
 /// The snapshot that is taken before the model has done anything.
@@ -21,10 +22,6 @@ pub struct Fleet {
     snapshots: Mutex<BTreeMap<String, Snapshot>>,
     /// Held from the check of a limit until what it allowed is in its place.
     adding: tokio::sync::Mutex<()>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Fleet {

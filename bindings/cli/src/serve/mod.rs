@@ -13,7 +13,7 @@ mod token;
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use axum::Router;
@@ -146,10 +146,6 @@ fn stop_signal() -> io::Result<oneshot::Receiver<()>> {
         signals.next().map(signal_hook::low_level::emulate_default_handler);
     })?;
     Ok(receiver)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// RFC 3339. A sandbox may give a file any time, and those out of range become the nearest within.

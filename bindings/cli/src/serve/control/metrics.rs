@@ -7,10 +7,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Named;
+use crate::lock;
 use crate::serve::failure::Result;
 use crate::serve::fleet::{Machine, Size};
 use crate::serve::input::Query;
-use crate::serve::{State, lock, timestamp, unix_seconds};
+use crate::serve::{State, timestamp, unix_seconds};
 
 const MAX_SAMPLES: usize = 720;
 /// CPU time comes in steps of 10 ms, so a share of less than this would mean little.

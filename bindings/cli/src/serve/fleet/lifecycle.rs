@@ -10,9 +10,9 @@ use tokio::sync::{MutexGuard, Notify};
 
 use super::record::{ID_BYTES, Pause};
 use super::{Fleet, Machine, Network, OnTimeout, Record};
+use crate::lock;
 use crate::say;
 use crate::serve::failure::{Failure, Result};
-use crate::serve::lock;
 
 /// How long a sandbox runs on when it could not be paused at its timeout.
 const REPRIEVE: Duration = Duration::from_secs(60);

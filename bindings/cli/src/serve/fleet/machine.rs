@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::{Login, Size};
+use crate::lock;
 use crate::serve::control::Sample;
 use crate::serve::failure::{Failure, Result};
 use crate::serve::inside::Watch;
-use crate::serve::lock;
 
 const MAX_STREAMS: usize = 256;
 /// Each is an inotify instance, of which a user has 128 by default.

@@ -26,7 +26,7 @@ use self::shelf::Shelf;
 pub use self::snapshots::Keepsake;
 use self::templates::{Base, Bases};
 use super::failure::{Failure, Result};
-use super::lock;
+use crate::lock;
 use crate::sandbox::{MachineFlags, parse_variable};
 use crate::say;
 

@@ -15,9 +15,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::is_plain_name;
+use crate::lock;
 use crate::say;
 use crate::serve::failure::{Failure, Result};
-use crate::serve::lock;
 use crate::serve::token::random_hex;
 
 /// What has a file of its own.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::machine::Interior;
 use super::shelf::Filed;
 use super::{Fleet, Member, is_plain_name};
+use crate::lock;
 use crate::serve::failure::{Failure, Result};
-use crate::serve::lock;
 use crate::serve::token::random_hex;
 
 const DEFAULT_TAG: &str = "default";

@@ -9,8 +9,8 @@ use tokio::sync::OnceCell;
 use super::machine::Interior;
 use super::snapshots::without_tag;
 use super::{Fleet, Size, Wish, account, is_plain_name};
+use crate::lock;
 use crate::serve::failure::{Failure, Result};
-use crate::serve::lock;
 
 /// What the SDKs ask for when they are given no template.
 pub const DEFAULTS: [&str; 2] = ["base", "code-interpreter-v1"];

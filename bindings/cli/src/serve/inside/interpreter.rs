@@ -18,9 +18,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::access::{self, Access};
+use crate::lock;
+use crate::serve::Server;
 use crate::serve::failure::{Failure, Result};
 use crate::serve::input::Input;
-use crate::serve::{Server, lock};
 
 /// Like [`Access`], with either token: the SDKs send only the traffic token on `/contexts`. That one
 /// is for handing to a port's visitors, so it never runs code.

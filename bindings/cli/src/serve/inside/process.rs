@@ -19,10 +19,10 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::access::Access;
 use super::rpc::{self, Messages, Opening};
+use crate::lock;
 use crate::serve::failure::{Failure, Result};
 use crate::serve::fleet::{Command, Machine, Program};
 use crate::serve::input::Input;
-use crate::serve::lock;
 
 const MAX_COMMANDS: usize = 1024;
 /// For the arguments and variables of them all, which are kept for [`list`].

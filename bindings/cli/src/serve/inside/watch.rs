@@ -16,9 +16,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::access::Access;
 use super::entry;
 use super::rpc::{self, Opening};
+use crate::lock;
 use crate::serve::failure::{Failure, Result};
 use crate::serve::input::Input;
-use crate::serve::lock;
 use crate::serve::token::random_hex;
 
 /// A poll ends after this long without an event, so it has those of the client's last write.
