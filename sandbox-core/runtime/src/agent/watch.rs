@@ -1,6 +1,6 @@
 //! The task that watches a path with inotify.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::mem::MaybeUninit;
@@ -43,10 +43,49 @@ struct Watcher<W> {
     /// For a single file, its name in the root. An editor saves by replacing the inode.
     only: Option<Vec<u8>>,
     recursive: bool,
-    /// The path from the root of each watched directory.
-    paths: BTreeMap<i32, Vec<u8>>,
+    paths: Paths,
     queue: VecDeque<Event>,
     output: W,
+}
+
+/// The path from the root of each watched directory.
+#[derive(Default)]
+struct Paths {
+    by_watch: BTreeMap<i32, Vec<u8>>,
+    /// A directory and the one that replaces it share a path, until the old one's watch ends.
+    by_path: BTreeSet<(Vec<u8>, i32)>,
+}
+
+impl Paths {
+    fn get(&self, watch: i32) -> Option<&[u8]> {
+        self.by_watch.get(&watch).map(Vec::as_slice)
+    }
+
+    /// Says whether the watch is new, or had another path.
+    fn insert(&mut self, watch: i32, path: &[u8]) -> bool {
+        if self.get(watch) == Some(path) {
+            return false;
+        }
+        self.remove(watch);
+        self.by_watch.insert(watch, path.to_vec());
+        self.by_path.insert((path.to_vec(), watch));
+        true
+    }
+
+    fn remove(&mut self, watch: i32) {
+        if let Some(path) = self.by_watch.remove(&watch) {
+            self.by_path.remove(&(path, watch));
+        }
+    }
+
+    /// Those at and beneath `top`, which is not the root.
+    fn within(&self, top: &[u8]) -> Vec<(Vec<u8>, i32)> {
+        let bound = |suffix: &[u8]| ([top, suffix].concat(), i32::MIN);
+        // Names such as `top.old` sort between the two. The byte after `/` is `0`.
+        let at = self.by_path.range(bound(b"")..bound(b"\0"));
+        let beneath = self.by_path.range(bound(b"/")..bound(b"0"));
+        at.chain(beneath).cloned().collect()
+    }
 }
 
 /// Runs until the directory goes or the task's input ends, as it does in a clone of the sandbox.
@@ -57,7 +96,8 @@ pub(super) fn run(path: &Path, recursive: bool, output: impl Write) -> Result<()
         root.pop();
     }
     let inotify = inotify::init(CreateFlags::NONBLOCK).at("")?;
-    let paths = [(inotify::add_watch(&inotify, &root, INTEREST).at("")?, Vec::new())].into();
+    let mut paths = Paths::default();
+    paths.insert(inotify::add_watch(&inotify, &root, INTEREST).at("")?, b"");
     let recursive = recursive && only.is_none();
     let queue = VecDeque::new();
     let mut watcher = Watcher { inotify, root, only, recursive, paths, queue, output };
@@ -109,7 +149,7 @@ impl<W: Write> Watcher<W> {
             let there = self.renew()?;
             return self.report(Change::Overflow, b"", self.only.is_none()).map(|()| there);
         }
-        let Some(directory) = self.paths.get(&event.watch) else { return Ok(true) };
+        let Some(directory) = self.paths.get(event.watch) else { return Ok(true) };
         let is_directory = has(ReadFlags::ISDIR);
         if event.name.is_empty() {
             // Any other directory is reported by its parent.
@@ -118,7 +158,7 @@ impl<W: Write> Watcher<W> {
                 return self.report(Change::Removed, b"", self.only.is_none()).map(|()| false);
             }
             if has(ReadFlags::IGNORED) {
-                self.paths.remove(&event.watch);
+                self.paths.remove(event.watch);
             }
             return Ok(true);
         }
@@ -163,35 +203,34 @@ impl<W: Write> Watcher<W> {
         }
         if find(&self.queue).is_none() {
             // The kernel queues both halves under the directory's lock, and listing it takes that.
-            let _ = self.list(&self.paths[&first.watch]).map(|mut entries| entries.next());
+            let _ = self.list(&self.paths.by_watch[&first.watch]).map(|mut entries| entries.next());
             self.fetch()?;
         }
         let second = find(&self.queue).and_then(|index| self.queue.remove(index));
-        Ok(second.and_then(|second| Some(join(self.paths.get(&second.watch)?, &second.name))))
+        Ok(second.and_then(|second| Some(join(self.paths.get(second.watch)?, &second.name))))
     }
 
     /// Follows a directory to its new path, or lets go of it.
     fn moved(&mut self, from: &[u8], to: Option<&[u8]>) {
-        self.paths.retain(|&watch, path| {
-            let rest = path.strip_prefix(from).filter(|rest| matches!(rest, [] | [b'/', ..]));
-            match (rest, to) {
-                (Some(rest), Some(to)) => *path = [to, rest].concat(),
+        for (path, watch) in self.paths.within(from) {
+            if let Some(to) = to {
+                self.paths.insert(watch, &[to, &path[from.len()..]].concat());
+            } else {
+                self.paths.remove(watch);
                 // It fails only for a directory that has gone altogether.
-                (Some(_), None) => _ = inotify::remove_watch(&self.inotify, watch),
-                (None, _) => return true,
+                let _ = inotify::remove_watch(&self.inotify, watch);
             }
-            to.is_some()
-        });
+        }
     }
 
     /// Catches up with directories after events were lost. Says whether the root is still there.
     fn renew(&mut self) -> Result<bool, Error> {
-        let stale = std::mem::take(&mut self.paths);
+        let stale = std::mem::take(&mut self.paths).by_watch;
         let root = inotify::add_watch(&self.inotify, &self.root, INTEREST).ok();
         let Some(root) = root.filter(|root| stale.contains_key(root)) else { return Ok(false) };
-        self.paths.insert(root, Vec::new());
+        self.paths.insert(root, b"");
         self.cover(b"", false)?;
-        for watch in stale.keys().filter(|watch| !self.paths.contains_key(watch)) {
+        for watch in stale.keys().filter(|watch| !self.paths.by_watch.contains_key(watch)) {
             // It fails only for a directory that has gone altogether.
             let _ = inotify::remove_watch(&self.inotify, *watch);
         }
@@ -205,7 +244,7 @@ impl<W: Write> Watcher<W> {
         while let Some(path) = pending.pop() {
             let watch = inotify::add_watch(&self.inotify, self.root.join(as_path(&path)), INTEREST);
             let Some(watch) = in_reach(watch.map_err(io::Error::from)).at(&path)? else { continue };
-            let is_new = self.paths.insert(watch, path.clone()).is_none_or(|old| old != path);
+            let is_new = self.paths.insert(watch, &path);
             for entry in in_reach(self.list(&path)).at(&path)?.into_iter().flatten() {
                 let Some(entry) = in_reach(entry).at(&path)? else { break };
                 let child = join(&path, entry.file_name().as_bytes());
@@ -236,5 +275,25 @@ fn in_reach<T>(result: io::Result<T>) -> io::Result<Option<T>> {
             Ok(None)
         }
         result => result.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subtree_has_its_own_watches_and_no_others() {
+        let mut paths = Paths::default();
+        for (watch, path) in (1..).zip(["", "a", "a.old", "a/b", "a/b/c", "a0", "ab", "a"]) {
+            assert!(paths.insert(watch, path.as_bytes()));
+        }
+        let within_a = |paths: &Paths| Vec::from_iter(paths.within(b"a").iter().map(|it| it.1));
+        assert_eq!(within_a(&paths), [2, 8, 4, 5]);
+
+        assert!(!paths.insert(4, b"a/b"));
+        assert!(paths.insert(5, b"c"));
+        paths.remove(2);
+        assert_eq!(within_a(&paths), [8, 4]);
     }
 }
