@@ -184,11 +184,6 @@ impl Network {
         self.change_rules(|policy| policy.remove(rule))
     }
 
-    /// Replaces both lists, or neither if an entry is malformed.
-    pub fn set_rules(&self, allow: &[String], deny: &[String]) -> Result<(), Error> {
-        self.change_rules(|policy| policy.replace(allow, deny))
-    }
-
     /// Replaces the restriction, and ends the flows that it blocks.
     pub fn restrict(&self, restriction: &Restriction) -> Result<(), Error> {
         self.change_rules(|policy| policy.restrict(restriction))
@@ -251,11 +246,6 @@ impl Network {
             flows_open: usage.flows.used() as u64,
             ..journal.counters()
         })
-    }
-
-    /// Whether any flow is open or opening.
-    pub fn has_open_flows(&self) -> bool {
-        self.read(|shared| shared.usage.flows.used() > 0)
     }
 }
 

@@ -94,7 +94,7 @@ impl Bench {
 
     /// Waits for the last flow to end, and returns the last event.
     fn settle(&self) -> Event {
-        wait_until(|| !self.network.has_open_flows());
+        wait_until(|| self.network.counters().flows_open == 0);
         self.network.events().pop().unwrap()
     }
 }

@@ -58,7 +58,8 @@ fn a_cached_address_stays_right_or_is_refused() {
     let (exact, wild) = (parent.locate("a.test:7"), parent.locate("x.b.test:7"));
 
     let fork = parent.network.fork();
-    parent.network.set_rules(&[], &[]).unwrap();
+    assert!(parent.network.remove("a.test").unwrap());
+    assert!(parent.network.remove("*.b.test").unwrap());
     assert!(Guest::attach(&fork).connect(wild).is_some());
     assert_eq!(fork.events()[0].name.as_deref(), Some("x.b.test"));
     assert_eq!(parent.refusal(&wild.to_string()), Reason::NoRule);
