@@ -135,11 +135,8 @@ impl Fingerprint {
         let mut hasher = blake3::Hasher::new();
         hasher.update(reader.map(u32::to_le_bytes).as_flattened());
         let mut add = |path: &[u8], stat: &Stat| {
-            let stamp = Stamp::new(stat);
-            settled &= stamp.is_settled(now);
-            stamp.hash_into(hasher.update(path).update(&[0]));
-            // From another user namespace, the same file has another owner.
-            hasher.update([stat.st_uid, stat.st_gid].map(u32::to_le_bytes).as_flattened());
+            settled &= Stamp::new(stat).is_settled(now);
+            hash_entry(&mut hasher, path, stat);
         };
 
         match source {
@@ -167,5 +164,32 @@ impl Fingerprint {
             }
         }
         Ok(Self { hash: hasher.finalize(), settled })
+    }
+}
+
+fn hash_entry(hasher: &mut blake3::Hasher, path: &[u8], stat: &Stat) {
+    Stamp::new(stat).hash_into(hasher.update(path).update(&[0]));
+    // From another user namespace, the same file has another owner.
+    hasher.update([stat.st_uid, stat.st_gid].map(u32::to_le_bytes).as_flattened());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A real `chown` would prove nothing, since it also changes the stamp.
+    #[test]
+    fn an_owner_alone_changes_a_fingerprint() {
+        let mut stat = rustix::fs::stat("/").unwrap();
+        let [first, same, other_user, other_group] =
+            [(1, 1), (1, 1), (2, 1), (1, 2)].map(|owner| {
+                (stat.st_uid, stat.st_gid) = owner;
+                let mut hasher = blake3::Hasher::new();
+                hash_entry(&mut hasher, b"file", &stat);
+                hasher.finalize()
+            });
+        assert_eq!(first, same);
+        assert_ne!(first, other_user);
+        assert_ne!(first, other_group);
     }
 }
