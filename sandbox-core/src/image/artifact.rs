@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use oci_spec::distribution::Reference;
 use oci_spec::image::{ImageManifest, MediaType};
-use serde_json::json;
 
 use super::digest::Blob;
 use super::import::{self, Provider};
@@ -37,14 +36,11 @@ impl Artifact {
         layers: &[(Blob, PathBuf)],
         reporter: &Reporter,
     ) -> Result<String, Fault> {
-        let describe = |Blob { digest, size }: &Blob, kind: &str| json!({ "digest": digest.as_str(), "mediaType": kind, "size": size });
-        let manifest = json!({
-            "config": describe(&Blob::of(EMPTY_CONFIG), self.config_type),
-            "layers": Vec::from_iter(layers.iter().map(|(blob, _)| describe(blob, self.layer_type))),
-            "mediaType": MediaType::ImageManifest,
-            "schemaVersion": 2,
-        });
-        let manifest = manifest.to_string().into_bytes();
+        let [config_type, layer_type] =
+            [self.config_type, self.layer_type].map(|name| MediaType::Other(name.into()));
+        let typed: Vec<_> =
+            layers.iter().map(|(blob, _)| (blob.clone(), layer_type.clone())).collect();
+        let manifest = manifest::write(EMPTY_CONFIG, &config_type, &typed);
         registry::push_parts(name, reference, [&manifest, EMPTY_CONFIG], layers, reporter)?;
         Ok(Blob::of(&manifest).digest.to_string())
     }

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 
+use oci_spec::image::MediaType;
 use serde_json::{Value, json};
 
 use super::digest::{Blob, Hashing};
@@ -113,7 +114,8 @@ impl Image {
             let _ = File::open(path).during(SAVE)?.read_exact(&mut start);
             Ok((blob.clone(), manifest::layer_type(start)))
         });
-        let manifest = manifest::write(config, &typed.collect::<Result<Vec<_>>>()?);
+        let typed = typed.collect::<Result<Vec<_>>>()?;
+        let manifest = manifest::write(config, &MediaType::ImageConfig, &typed);
         Description::read(&manifest::parse(&manifest)?, config)?;
         Self::store_once(store, &manifest, config, |staging| {
             for (blob, path) in layers {

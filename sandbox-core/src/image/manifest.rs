@@ -59,11 +59,15 @@ impl Description {
 }
 
 /// An OCI manifest for these blobs.
-pub(super) fn write(config: &[u8], layers: &[(Blob, MediaType)]) -> Vec<u8> {
+pub(super) fn write(
+    config: &[u8],
+    config_type: &MediaType,
+    layers: &[(Blob, MediaType)],
+) -> Vec<u8> {
     let describe = |Blob { digest, size }: &Blob, media_type: &MediaType| json!({ "digest": digest.as_str(), "mediaType": media_type, "size": size });
     let layers: Vec<_> = layers.iter().map(|(blob, kind)| describe(blob, kind)).collect();
     let manifest = json!({
-        "config": describe(&Blob::of(config), &MediaType::ImageConfig),
+        "config": describe(&Blob::of(config), config_type),
         "layers": layers,
         "mediaType": MediaType::ImageManifest,
         "schemaVersion": 2,

@@ -104,7 +104,7 @@ impl Archive {
             self.paths.insert(blob.digest.clone(), path);
             layers.push((blob, kind));
         }
-        Ok(manifest::write(&config, &layers))
+        Ok(manifest::write(&config, &MediaType::ImageConfig, &layers))
     }
 
     /// A layer's digest, without reading it where the archive tells. It is checked later.
