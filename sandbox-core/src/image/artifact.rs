@@ -10,7 +10,7 @@ use super::digest::Blob;
 use super::import::{self, Provider};
 use super::unpack::Sink;
 use super::{CONFIG_FILE, Image, MANIFEST_FILE, excerpt, manifest, names, registry};
-use crate::error::{Error, HostContext, Result};
+use crate::error::{HostContext, Result};
 use crate::progress::Reporter;
 use crate::store::{Held, Store};
 use crate::template::Fault;
@@ -52,11 +52,7 @@ impl Artifact {
         reporter: &Reporter,
         receive: impl FnOnce(Vec<u8>, Fetch) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let reference =
-            name.parse().ok().filter(|_| names::is_reference(name)).ok_or_else(|| {
-                let reason = format!("{name:?} is not [HOST/]REPOSITORY:TAG");
-                Error::InvalidArgument { argument: "reference", reason }
-            })?;
+        let reference = names::reference_to_pull(name)?;
         registry::with_root(name, reference, reporter, |provider, root| {
             let other = |kind: &str| Fault::source(format_args!("it is {}", excerpt(kind)));
             let manifest: ImageManifest = manifest::parse(root).map_err(|_| other("an index"))?;

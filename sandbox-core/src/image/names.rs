@@ -110,13 +110,20 @@ pub(crate) fn is_reference(name: &str) -> bool {
     name.contains([':', '@', '/']) && !is_reserved(name)
 }
 
+/// Parses where to pull from, by tag or by digest.
+pub(super) fn reference_to_pull(name: &str) -> Result<Reference> {
+    name.parse().ok().filter(|_| is_reference(name)).ok_or_else(|| bad_reference(name))
+}
+
 /// Parses where to push to. A bare word is refused, so that a slip publishes nothing.
 pub(crate) fn tag_to_push(name: &str) -> Result<Reference> {
-    let reference = name.parse::<Reference>().ok().filter(|_| is_reference(name));
-    reference.filter(|it| it.digest().is_none()).ok_or_else(|| {
-        let reason = format!("{name:?} is not [HOST/]REPOSITORY:TAG");
-        Error::InvalidArgument { argument: "reference", reason }
-    })
+    let reference = reference_to_pull(name)?;
+    if reference.digest().is_some() { Err(bad_reference(name)) } else { Ok(reference) }
+}
+
+fn bad_reference(name: &str) -> Error {
+    let reason = format!("{name:?} is not [HOST/]REPOSITORY:TAG");
+    Error::InvalidArgument { argument: "reference", reason }
 }
 
 /// Parsing takes milliseconds the first time, so it is the last resort.
