@@ -62,18 +62,16 @@ pub(super) fn import(
                 reporter.check_wanted()?;
                 sink(chunk)
             };
-            let (path, digest) = (staging.join(blob.digest.hex()), blob.digest.as_str());
+            let path = staging.join(blob.digest.hex());
             if known.contains(blob.digest.hex()) {
-                let mut report = reporter.layer(LayerActivity::Unpacking, digest, blob.size);
-                return Verified::new(blob, None, &mut report, sink)
-                    .fill(|sink| send_file(&path, sink));
+                return send_stored(blob, &path, reporter, sink);
             }
             let copy = match File::create_new(&path) {
                 // The image has this layer twice.
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => None,
                 created => Some(created.during(SAVE)?),
             };
-            let mut report = reporter.layer(provider.activity(), digest, blob.size);
+            let mut report = reporter.layer(provider.activity(), blob.digest.as_str(), blob.size);
             Verified::new(blob, copy, &mut report, sink).fill(|sink| provider.send(blob, sink))
         })?);
         Ok(())
@@ -84,8 +82,19 @@ pub(super) fn import(
     Ok(image)
 }
 
+/// Sends a layer that the store has at `path`, and checks it again on the way.
+pub(super) fn send_stored(
+    blob: &Blob,
+    path: &Path,
+    reporter: &Reporter,
+    sink: Sink,
+) -> Result<(), Fault> {
+    let mut report = reporter.layer(LayerActivity::Unpacking, blob.digest.as_str(), blob.size);
+    Verified::new(blob, None, &mut report, sink).fill(|sink| send_file(path, sink))
+}
+
 /// Passes a blob on, and holds back its last bytes unless it has the right size and digest.
-pub(super) struct Verified<'a> {
+struct Verified<'a> {
     blob: &'a Blob,
     seen: Hashing<()>,
     copy: Option<File>,
@@ -94,7 +103,7 @@ pub(super) struct Verified<'a> {
 }
 
 impl<'a> Verified<'a> {
-    pub(super) fn new(
+    fn new(
         blob: &'a Blob,
         copy: Option<File>,
         report: &'a mut dyn FnMut(u64),
@@ -103,10 +112,7 @@ impl<'a> Verified<'a> {
         Self { blob, seen: Hashing::new(()), copy, report, sink }
     }
 
-    pub(super) fn fill(
-        mut self,
-        send: impl FnOnce(Sink) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    fn fill(mut self, send: impl FnOnce(Sink) -> Result<(), Fault>) -> Result<(), Fault> {
         send(&mut |chunk| self.take(chunk))?;
         self.blob.check(&self.seen.blob())
     }

@@ -41,7 +41,7 @@ pub(crate) use names::check_name;
 
 use crate::background::{PerProcess, lock};
 use crate::error::{HostContext, Result};
-use crate::progress::{LayerActivity, Reporter};
+use crate::progress::Reporter;
 use crate::store::{Held, Shared, Store};
 use crate::template::{Fault, stack, stack::Stack};
 
@@ -92,10 +92,7 @@ impl Image {
     /// The files of its layers, with none of what a sandbox adds.
     pub(crate) fn unpack_layers(&self, reporter: &Reporter) -> Result<Stack, Fault> {
         unpack::layers(&self.0.store, &self.0.description, &|blob, sink| {
-            let mut report =
-                reporter.layer(LayerActivity::Unpacking, blob.digest.as_str(), blob.size);
-            import::Verified::new(blob, None, &mut report, sink)
-                .fill(|sink| import::send_file(&self.blob_path(blob), sink))
+            import::send_stored(blob, &self.blob_path(blob), reporter, sink)
         })
     }
 
