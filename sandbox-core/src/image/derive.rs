@@ -88,6 +88,12 @@ impl Image {
         Ok(document.is_ok_and(|document| !document["config"]["OnBuild"][0].is_null()))
     }
 
+    /// Its layers, lowest first.
+    pub(super) fn layer_parts(&self) -> impl Iterator<Item = Part> {
+        let blobs = self.0.description.layers.iter().map(|layer| &layer.blob);
+        blobs.map(move |blob| (blob.clone(), self.blob_path(blob)))
+    }
+
     fn extend(&self, config: &ImageConfig, step: &str, top: Option<Part>) -> Result<Self, Fault> {
         let mut document: Value = manifest::parse(&self.document(CONFIG_FILE)?)?;
         let mut settings = document["config"].as_object().cloned().unwrap_or_default();
@@ -101,8 +107,7 @@ impl Image {
         {
             ids.push(blob.digest.as_str().into());
         }
-        let below = self.0.description.layers.iter().map(|layer| &layer.blob);
-        let parts: Vec<_> = below.map(|it| (it.clone(), self.blob_path(it))).chain(top).collect();
+        let parts: Vec<_> = self.layer_parts().chain(top).collect();
         Self::assemble(&self.0.store, document.to_string().as_bytes(), &parts)
     }
 

@@ -36,8 +36,7 @@ pub(crate) fn push(
     let registry = Registry::connect(name, reference, RegistryOperation::Push, reporter)?;
     let image = &for_registries(image)?;
     let [manifest, config] = [MANIFEST_FILE, CONFIG_FILE].map(|name| image.document(name));
-    let layers = image.0.description.layers.iter().map(|layer| &layer.blob);
-    let layers: Vec<_> = layers.map(|blob| (blob.clone(), image.blob_path(blob))).collect();
+    let layers: Vec<_> = image.layer_parts().collect();
     registry.publish([&manifest?, &config?], &layers)?;
     Ok(image.digest().into())
 }
