@@ -11,10 +11,10 @@ use sandfork::{Output, Sandbox};
 use serde::Deserialize;
 
 use super::excerpt::{Excerpt, with_note};
-use super::fleet::{Fleet, lock};
+use super::fleet::Fleet;
 use super::machine::Machine;
 use super::tool::{Answer, Effect, Tool};
-use crate::network;
+use crate::{lock, network};
 
 /// Runs `$1` with both its streams on one pipe, which keeps their order.
 const BEST_SHELL: &str =

@@ -9,7 +9,7 @@ use sandfork::Snapshot;
 use super::Options;
 use super::machine::Machine;
 use super::tool::Answer;
-pub(super) use crate::lock;
+use crate::lock;
 
 pub const MAIN: &str = "main";
 /// The snapshot that is taken before the model has done anything.
