@@ -20,6 +20,7 @@ super::suite![
     memory_counts_once_whether_shared_or_unmapped:
         [Need::Enforces(Limit::Memory), Need::Python, Need::NativeSpeed],
     the_watchdog_stops_every_way_of_passing_the_disk_limit: [Need::Watches(Limit::Disk)],
+    snapshots_do_not_renew_the_disk_limit: [Need::Watches(Limit::Disk), Need::Layers],
     a_memory_hog_dies_alone: [Need::Enforces(Limit::Memory), Need::DisposableHost],
     a_full_disk_says_so: [Need::Enforces(Limit::Disk), Need::DisposableHost],
 ];
@@ -196,6 +197,37 @@ fn the_watchdog_stops_every_way_of_passing_the_disk_limit(subject: &Subject) -> 
         written = writer.write(vec![1; 64 << 10]);
     }
     assert_errno(written, libc::ENOSPC);
+    Ok(())
+}
+
+fn snapshots_do_not_renew_the_disk_limit(subject: &Subject) -> Result<()> {
+    let sandbox = limited(subject, Limit::Disk, 16).create()?;
+    let write = |name: u32| sh(&sandbox, &format!("dd if=/dev/zero of=big{name} bs=1M count=12"));
+    write(0);
+    sandbox.snapshot()?;
+    // The second is refused, unless other cases free as much of the disk meanwhile.
+    let refused = (1..32).find_map(|name| {
+        write(name);
+        sandbox.snapshot().err().map(|refusal| (name, refusal))
+    });
+    let (last, refusal) = refused.expect("no snapshot was refused");
+    assert_eq!(sh(&sandbox, &format!("stat -c %s big0 big{last}")), "12582912\n12582912");
+
+    let assert_named = |refusal: Error| {
+        let is_named = refusal.code() == "TOO_LARGE" && refusal.to_string().contains("disk_mb");
+        assert!(is_named, "{refusal}");
+    };
+    assert_named(refusal);
+    assert_named(sandbox.fork().unwrap_err());
+    // With something running, a snapshot is a copy.
+    let running = sandbox.exec(["cat"]).spawn_blocking()?;
+    assert_named(sandbox.snapshot().unwrap_err());
+    running.kill()?;
+    running.wait()?;
+
+    sh(&sandbox, "rm big*; echo kept > small");
+    sandbox.snapshot()?;
+    assert_eq!(sh(&sandbox.fork()?, "cat small"), "kept");
     Ok(())
 }
 

@@ -47,8 +47,22 @@ pub struct Weigh {
 pub struct Weight {
     /// Files, directories and the rest.
     pub entries: u64,
+    /// Those of the entries that only mark a removal.
+    pub whiteouts: u64,
     /// What they take on disk.
     pub bytes: u64,
+}
+
+impl Weight {
+    /// All of these together.
+    pub fn total(weights: &[Self]) -> Self {
+        let total = |part: fn(&Self) -> u64| weights.iter().map(part).sum();
+        Self {
+            entries: total(|it| it.entries),
+            whiteouts: total(|it| it.whiteouts),
+            bytes: total(|it| it.bytes),
+        }
+    }
 }
 
 impl Squash {
@@ -58,8 +72,7 @@ impl Squash {
         let weights = Copier::create(&self.into, markers)
             .and_then(|layer| Walk::through(&self.layers, markers, Some(layer)))
             .during("combine a sandbox's layers")?;
-        let total = |part: fn(&Weight) -> u64| weights.iter().map(part).sum();
-        Ok(Weight { entries: total(|it| it.entries), bytes: total(|it| it.bytes) })
+        Ok(Weight::total(&weights))
     }
 }
 
@@ -115,6 +128,7 @@ impl Walk {
             let is_directory = FileType::from_raw_mode(stat.st_mode).is_dir();
             let weight = &mut self.weights[*layer];
             weight.entries += 1;
+            weight.whiteouts += u64::from(is_whiteout(&stat));
             if is_directory || stat.st_nlink == 1 || self.hard_linked.insert(stat.st_ino) {
                 weight.bytes += 512 * stat.st_blocks.unsigned_abs();
             }

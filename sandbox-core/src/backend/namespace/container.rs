@@ -15,6 +15,7 @@ use super::layer::{Layer, names};
 use super::layers::{Layers, Upper};
 use super::pause::Paused;
 use super::plan::Plan;
+use super::quota::{Level, Quota};
 use super::stock::Demand;
 use super::supervision::Supervision;
 use super::{probe, sockets, touched};
@@ -39,6 +40,7 @@ pub(super) struct Container {
     identity: ScratchEntry,
     /// The last snapshot that was copied from `upper`.
     last_copy: Option<Copy>,
+    quota: Quota,
     pub(super) bounds: Bounds,
 }
 
@@ -58,6 +60,7 @@ impl Snapshot {
 struct Copy {
     layers: Layers,
     manifest: ScratchEntry,
+    ended: Level,
 }
 
 impl Container {
@@ -109,6 +112,7 @@ impl Container {
             upper,
             identity,
             last_copy: None,
+            quota: Quota::new(helper, bounds.applied.disk_mb.value),
             bounds,
         };
         Ok((container, channel))
@@ -125,6 +129,7 @@ impl Container {
     /// Takes a container from the pool into use, on a snapshot's layers if there are any.
     pub(super) async fn adopt(&mut self, spec: &Spec, layers: Option<&Layers>) -> Result<()> {
         self.spec = spec.clone();
+        self.upper.began = Level::now(self.helper);
         match layers.filter(|layers| !layers.sealed.is_empty()) {
             Some(layers) => self.restart_on(layers.clone()).await,
             None => Ok(()),
@@ -161,6 +166,14 @@ impl Container {
 
     /// Captures an idle container, as `sealed` if that turns out to be possible and needed.
     pub(super) async fn seal(&mut self, sealed: Layers) -> Result<Snapshot> {
+        if self.quota.doubts(&sealed, self.upper.began) && self.layers_if_untouched().is_none() {
+            let checked = self.quota.check(&sealed).await;
+            // A process left running can remove what the walk has just listed. A copy holds still.
+            if matches!(checked, Err(Error::Host { .. })) {
+                return self.copy().await;
+            }
+            checked?;
+        }
         let adds_a_layer = match self.switch(sealed, true).await? {
             Switched::Done => true,
             Switched::NothingToSeal => false,
@@ -246,15 +259,20 @@ impl Container {
             layer: layer.entry.name(),
             manifest: manifest.name(),
         };
-        let layers = match (self.helper.call(Job::Capture(capture), Vec::new()).await?, last) {
+        let captured: Captured = self.helper.call(Job::Capture(capture), Vec::new()).await?;
+        let (layers, began) = match (captured, last) {
             (Captured::Unchanged, Some(last)) => {
                 return Ok(Snapshot::new(last.layers.clone(), false));
             }
-            (Captured::Changes, Some(last)) => last.layers.under(&layer),
-            _ => self.lower.under(&layer),
+            (Captured::Changes, Some(last)) => (last.layers.under(&layer), last.ended),
+            _ => (self.lower.under(&layer), self.upper.began),
         };
+        if self.quota.doubts(&layers, began) {
+            self.quota.check(&layers).await?;
+        }
         layers.sealed.tend();
-        self.last_copy = Some(Copy { layers: layers.clone(), manifest });
+        let ended = Level::now(self.helper);
+        self.last_copy = Some(Copy { layers: layers.clone(), manifest, ended });
         Ok(Snapshot::new(layers, true))
     }
 }

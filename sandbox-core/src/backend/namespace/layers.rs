@@ -10,6 +10,7 @@ use sandfork_runtime::ids::Ids;
 use sandfork_runtime::spawner::Job;
 
 use super::layer::{Layer, names};
+use super::quota::Level;
 use crate::backend::Spec;
 use crate::backend::history::Stack;
 use crate::background;
@@ -29,13 +30,14 @@ pub(super) struct Layers {
 /// A writable layer, with its work directory.
 pub(super) struct Upper {
     pub(super) layer: Arc<Layer>,
+    pub(super) began: Level,
     _work: ScratchEntry,
 }
 
 impl Upper {
     pub(super) fn new(helper: &'static Helper) -> Self {
         let layer = Layer::new(helper);
-        Self { _work: layer.entry.companion(WORK_SUFFIX), layer }
+        Self { _work: layer.entry.companion(WORK_SUFFIX), layer, began: Level::now(helper) }
     }
 }
 

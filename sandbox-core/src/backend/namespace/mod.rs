@@ -9,6 +9,7 @@ mod layers;
 mod pause;
 mod plan;
 mod probe;
+mod quota;
 pub(crate) mod sockets;
 mod stock;
 mod supervision;
