@@ -120,28 +120,8 @@ impl Set {
     fn enforce(&mut self, helper: &'static Helper, limit: Limit, value: u64) -> Result<(), String> {
         let parent = Parent::of(limit)?;
         let path = self.group_in(helper, parent)?;
-
-        let (bytes, quota) = ((value << 20).to_string(), (value * CPU_PERIOD).to_string());
-        let unless = |harmless: io::ErrorKind, file, value: &str| match write(&path, file, value) {
-            Err(error) if error.kind() == harmless => Ok(()),
-            written => written,
-        };
-        // Without swap accounting, its files are absent.
-        let write_swap = |file, value| unless(io::ErrorKind::NotFound, file, value);
-        match (limit, parent.unified) {
-            // It cannot be passed, so it needs no timers. The cgroup still gives it one fair share.
-            (Limit::Cpus, _) if value >= host_cpus() => Ok(()),
-            (Limit::Cpus, true) => write(&path, "cpu.max", &quota),
-            // It refuses a quota above an ancestor's, which then holds.
-            (Limit::Cpus, false) => unless(io::ErrorKind::InvalidInput, "cpu.cfs_quota_us", &quota),
-            (Limit::Memory, true) => {
-                write(&path, "memory.max", &bytes).and(write_swap("memory.swap.max", "0"))
-            }
-            (Limit::Memory, false) => write(&path, "memory.limit_in_bytes", &bytes)
-                .and(write_swap("memory.memsw.limit_in_bytes", &bytes)),
-            _ => write(&path, "pids.max", &value.min(MAX_PROCESSES).to_string()),
-        }
-        .map_err(|error| refused("set the limit of", &path, &error))
+        set_limit(&path, parent.unified, limit, value, host_cpus())
+            .map_err(|error| refused("set the limit of", &path, &error))
     }
 
     fn group_in(
@@ -162,6 +142,35 @@ impl Set {
     }
 }
 
+fn set_limit(
+    cgroup: &Path,
+    unified: bool,
+    limit: Limit,
+    value: u64,
+    host_cpus: u64,
+) -> io::Result<()> {
+    let (bytes, quota) = ((value << 20).to_string(), (value * CPU_PERIOD).to_string());
+    let unless = |harmless: io::ErrorKind, file, value: &str| match write(cgroup, file, value) {
+        Err(error) if error.kind() == harmless => Ok(()),
+        written => written,
+    };
+    // Without swap accounting, its files are absent.
+    let write_swap = |file, value| unless(io::ErrorKind::NotFound, file, value);
+    match (limit, unified) {
+        // It cannot be passed, so it needs no timers. The cgroup still gives it one fair share.
+        (Limit::Cpus, _) if value >= host_cpus => Ok(()),
+        (Limit::Cpus, true) => write(cgroup, "cpu.max", &quota),
+        // It refuses a quota above an ancestor's, which then holds.
+        (Limit::Cpus, false) => unless(io::ErrorKind::InvalidInput, "cpu.cfs_quota_us", &quota),
+        (Limit::Memory, true) => {
+            write(cgroup, "memory.max", &bytes).and(write_swap("memory.swap.max", "0"))
+        }
+        (Limit::Memory, false) => write(cgroup, "memory.limit_in_bytes", &bytes)
+            .and(write_swap("memory.memsw.limit_in_bytes", &bytes)),
+        _ => write(cgroup, "pids.max", &value.min(MAX_PROCESSES).to_string()),
+    }
+}
+
 /// All of them, since a container can widen the affinity that it inherits.
 fn host_cpus() -> u64 {
     // SAFETY: the call takes no pointer.
@@ -179,4 +188,22 @@ fn number(file: &Path) -> Option<u64> {
 
 fn refused(action: &str, path: &Path, error: &io::Error) -> String {
     format!("cannot {action} {}: {error}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cpu_limit_is_a_quota_unless_the_host_has_no_more() {
+        for (unified, file) in [(true, "cpu.max"), (false, "cpu.cfs_quota_us")] {
+            let written = |cpus| {
+                let cgroup = tempfile::tempdir().unwrap();
+                fs::write(cgroup.path().join(file), "").unwrap();
+                set_limit(cgroup.path(), unified, Limit::Cpus, cpus, 4).unwrap();
+                fs::read_to_string(cgroup.path().join(file)).unwrap()
+            };
+            assert_eq!([1, 3, 4].map(written), ["100000", "300000", ""], "{file}");
+        }
+    }
 }
