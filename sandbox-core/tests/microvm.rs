@@ -25,6 +25,7 @@ fn main() {
         timers_and_the_monotonic_clock_resume,
         busy_cpus_and_high_memory_are_captured_at_one_instant,
         a_snapshot_of_another_shape_is_refused,
+        the_default_limits_are_in_force,
         root_can_neither_lift_the_process_limit_nor_power_off,
         a_panic_loses_the_sandbox_but_not_its_snapshots,
         a_diff_sees_hard_links_and_not_beneath_mounts,
@@ -148,6 +149,20 @@ fn a_snapshot_of_another_shape_is_refused() -> Result<()> {
     let refusal = sandbox.rollback(&snapshot).unwrap_err();
     assert!(matches!(refusal, Error::SnapshotMismatch { .. }), "{refusal}");
     assert_eq!(sh(&sandbox, "nproc")?, "1");
+    Ok(())
+}
+
+fn the_default_limits_are_in_force() -> Result<()> {
+    // In the shape that the conformance suite has already booted.
+    let builder = Sandbox::builder(support::fixture("dir", "busybox")).backend(MicroVm);
+    let sandbox = builder.pool(0).create()?;
+    let script = "nproc; cat /sys/fs/cgroup/pids.max; awk '/MemTotal/ { print $2 }' /proc/meminfo";
+    let seen: Vec<u32> = sh(&sandbox, script)?.lines().map(|it| it.parse().unwrap()).collect();
+    let limits = sandbox.limits();
+    assert_eq!([Some(seen[0]), Some(seen[1])], [limits.cpus.value, limits.max_processes.value]);
+    // The kernel keeps some for itself.
+    let (total_kib, limit_kib) = (seen[2], limits.memory_mb.value.unwrap() << 10);
+    assert!((limit_kib / 2..=limit_kib).contains(&total_kib), "{total_kib} KiB");
     Ok(())
 }
 

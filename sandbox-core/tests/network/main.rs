@@ -66,6 +66,7 @@ cases! {
         egress::bulk_data_arrives_whole,
         ports::servers_on_loopback_are_reached,
         ports::streams_are_duplex_and_outlast_a_rollback,
+        ports::sandboxes_cannot_reach_each_other,
         secrets::a_value_reaches_its_host_and_never_the_sandbox,
         snapshots::old_connections_reset_and_new_ones_work,
         snapshots::rules_belong_to_the_handle;
@@ -76,7 +77,6 @@ cases! {
         egress::the_link_cannot_be_changed_from_inside,
         ports::a_websocket_is_carried,
         ports::connections_are_limited_and_recover,
-        ports::sandboxes_cannot_reach_each_other,
         secrets::secrets_belong_to_the_handle,
         secrets::a_sandbox_keeps_the_roots_that_it_had,
         secrets::another_process_carries_on_from_a_saved_snapshot,
