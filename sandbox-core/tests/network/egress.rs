@@ -69,6 +69,26 @@ pub fn an_install_script_reaches_only_the_allow_list(subject: &Subject) -> Resul
     Ok(())
 }
 
+pub fn no_wildcard_opens_a_private_address(subject: &Subject) -> Result<()> {
+    let (host, local) = (Host::new("private"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = local.local_addr().unwrap();
+    resolver::publish(&host.name, &[address.ip()]);
+    let server = Server::page(local, "private");
+    let sandbox = subject.builder().allow("*").create()?;
+
+    let authority = format!("{}:{}", host.name, address.port());
+    let url = format!("http://{authority}/");
+    let output = sandbox.exec(["wget", "-qO-", &url]).timeout(PATIENCE).run()?;
+    let reasons: Vec<_> = output.denied.iter().map(|denied| denied.reason).collect();
+    assert_eq!(reasons, [Reason::ClosedAddress], "{output:?}");
+    assert!(!output.success() && server.connections() == 0);
+
+    // Nothing but the rules stood in the way.
+    sandbox.network().allow(address.to_string())?;
+    assert_eq!(fetch(&sandbox, &authority), Ok("private".into()));
+    Ok(())
+}
+
 pub fn rules_change_while_it_runs(subject: &Subject) -> Result<()> {
     let host = Host::new("live");
     let (page, _echo) = (Server::page(host.listen(80), "live"), Server::echo(host.listen(7)));

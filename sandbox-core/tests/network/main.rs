@@ -1,6 +1,7 @@
 //! Egress, ports and the network's part in snapshots and builds, in a [`lab`] with no way out.
 //!
 //! The closed ranges are checked where no packet can be sent, in `sandfork-net`'s tests of its policy.
+//! Here the only closed address is the lab's own loopback.
 
 mod builds;
 mod clients;
@@ -61,6 +62,7 @@ cases! {
     Everywhere:
         egress::only_what_is_allowed_is_reached,
         egress::an_install_script_reaches_only_the_allow_list,
+        egress::no_wildcard_opens_a_private_address,
         egress::rules_change_while_it_runs,
         egress::udp_and_both_families_work,
         egress::bulk_data_arrives_whole,

@@ -139,11 +139,8 @@ pub fn sandboxes_cannot_reach_each_other(subject: &Subject) -> Result<()> {
     let server = subject.builder().allow("*").create()?;
     let client = subject.builder().allow("*").create()?;
     sh(&server, "echo -n mine > index.html; httpd -p 8000");
-    let address = sh(&server, "ip -4 -o address show eth0 | awk -F '[ /]+' '{ print $4 }'");
-    let direct = format!("{address}:8000");
-    assert_eq!(fetch(&server, &direct), Ok("mine".into()));
-    assert_eq!(fetch(&client, &direct), Err(vec![]));
 
+    // Every sandbox has the same address, so only the host's ports could lead to another.
     let through_the_host = format!("host.sandfork.internal:{}", server.network().expose(8000)?);
     assert_eq!(fetch(&client, &through_the_host).unwrap_err().len(), 1);
     client.network().allow(&through_the_host)?;
