@@ -6,22 +6,24 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::fs::FallocateFlags;
-use rustix::process::{Resource, Rlimit, getrlimit, prlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit, prlimit, setrlimit};
 use sandfork::Result;
 
 use crate::host::{Process, bytes};
-use crate::workload::{Workload, assert_typed, operations};
+use crate::workload::{Operation, Workload, assert_typed, operation, operations};
 use crate::{PATIENCE, builder, dice, is_emulated, promptly, sh};
 
 /// Runs each operation in the shortage that `starve` brings about, and that dropping its result ends.
-fn endure<T: Send>(few: usize, mut starve: impl FnMut() -> T) -> Result<()> {
+fn endure<T: Send>(operations: &[Operation], mut starve: impl FnMut() -> T) -> Result<()> {
     let (directory, mut failures) = (tempfile::tempdir().unwrap(), 0);
     let (bystander, mut workload) = (builder().create()?, Workload::new(directory.path())?);
     workload.save()?;
-    for (name, operation) in operations(few) {
-        // A call that needs a supervisor waits ten seconds for a shortage to pass.
-        let is_brief = failures > 0 && !is_emulated();
-        let length = if is_brief { Duration::from_millis(100) } else { PATIENCE };
+    // An ordinary user's container needs a supervisor for many calls, each of which would wait ten
+    // seconds for the shortage to pass. Everywhere else it lasts until the call has returned.
+    let is_supervised = bystander.backend() == "namespace" && !geteuid().is_root();
+    for (name, operation) in operations {
+        let is_brief = is_supervised && failures > 0 && !is_emulated();
+        let length = if is_brief { Duration::from_millis(100) } else { 2 * PATIENCE };
         let (shortage, (working, ended)) = (starve(), mpsc::channel::<()>());
         let outcome = thread::scope(|scope| {
             scope.spawn(move || {
@@ -44,7 +46,7 @@ pub fn no_descriptors() -> Result<()> {
     let limit = Rlimit { current: Some(256), ..getrlimit(Resource::Nofile) };
     setrlimit(Resource::Nofile, limit).unwrap();
     let mut roll = dice();
-    endure(2, || {
+    endure(operations(2), || {
         let mut taken: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
         taken.truncate(taken.len() - roll(4));
         taken
@@ -61,7 +63,7 @@ pub fn no_memory() -> Result<()> {
         }
     }
 
-    endure(2, || {
+    endure(operations(2), || {
         let (spawner, before) = (Process::spawner(), getrlimit(Resource::As));
         let current = Some(bytes(spawner.id, "VmSize") as u64 + (16 << 10));
         prlimit(Some(spawner.pid()), Resource::As, Rlimit { current, ..before }).unwrap();
@@ -70,7 +72,14 @@ pub fn no_memory() -> Result<()> {
 }
 
 pub fn no_disk() -> Result<()> {
-    endure(4, || {
+    let mut chosen = operations(4).to_vec();
+    // These write to the caller's files, which are on the same disk.
+    for name in ["download", "apply"] {
+        if chosen.iter().all(|(known, _)| *known != name) {
+            chosen.push(*operation(name));
+        }
+    }
+    endure(&chosen, || {
         let (filler, mut len) = (tempfile::tempfile_in(Process::spawner().scratch()).unwrap(), 0);
         for step in [1 << 28, 1 << 20, 1 << 12] {
             while rustix::fs::fallocate(&filler, FallocateFlags::empty(), len, step).is_ok() {

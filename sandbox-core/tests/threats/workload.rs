@@ -41,6 +41,10 @@ pub fn operations(few: usize) -> &'static [Operation] {
     if has_time { OPERATIONS } else { &OPERATIONS[..few] }
 }
 
+pub fn operation(name: &str) -> &'static Operation {
+    OPERATIONS.iter().find(|(known, _)| *known == name).expect("no such operation")
+}
+
 /// A sandbox with a copy of `project`. Wherever a `data` is, it is one letter, [`LEN`] times.
 pub struct Workload {
     pub sandbox: Sandbox,
