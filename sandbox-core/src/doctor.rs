@@ -75,7 +75,12 @@ async fn describe_limit(limit: Limit, default: AppliedLimit) -> Result<String> {
     {
         try_container(Sandbox::builder("host").limit(limit, value)).await?;
     }
-    Ok(format!("{}; the default is {value}", default.enforcement.name()))
+    let finding = format!("{}; the default is {value}", default.enforcement.name());
+    if default.enforcement == Enforcement::Hard && matches!(limit, Limit::Cpus | Limit::Memory) {
+        let most = namespace::MAX_WITH_CGROUPS;
+        return Ok(format!("{finding}, and is left to the watchdog past {most} containers"));
+    }
+    Ok(finding)
 }
 
 fn describe_store(store: Store) -> Result<String> {

@@ -162,6 +162,10 @@ fn a_crowd_takes_no_more_cgroups_than_it_names() {
     let memory = |sandbox: &Sandbox| sandbox.limits().memory_mb.enforcement;
     let crowd: Vec<_> = (0..256).map(|_| busybox().create().unwrap()).collect();
     let (early, late) = (memory(&crowd[0]), busybox().create().unwrap());
+    // On version 1, root needs no delegation.
+    if rustix::fs::access("/sys/fs/cgroup/memory/tasks", rustix::fs::Access::WRITE_OK).is_ok() {
+        assert_eq!(early, Enforcement::Hard);
+    }
     assert_eq!(memory(&late), Enforcement::Watchdog);
     assert!(late.shell(":").run().unwrap().success());
 

@@ -12,7 +12,7 @@ use crate::limits::{AppliedLimit, AppliedLimits, Enforcement};
 /// How many containers get cgroups for limits that were not asked for. Linux gives each memory
 /// cgroup 8 bytes for every mounted filesystem, and each container mounts several, so the cost grows
 /// with the square of their number: 4,000 would take over a gibibyte.
-const MAX_WITH_CGROUPS: usize = 256;
+pub(crate) const MAX_WITH_CGROUPS: usize = 256;
 
 /// Which limits a container tries to have cgroups for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

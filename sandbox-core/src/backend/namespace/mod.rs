@@ -17,6 +17,7 @@ mod touched;
 
 use std::path::PathBuf;
 
+pub(crate) use self::bounds::MAX_WITH_CGROUPS;
 use self::bounds::Reach;
 use self::container::{Container, Snapshot};
 use self::layers::Layers;
