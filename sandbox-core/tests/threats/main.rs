@@ -73,7 +73,8 @@ cases! {
         hostile::a_flood_is_cut_off,
         hostile::well_formed_lies_are_refused,
         hostile::damaged_answers_cause_no_panic,
-        hostile::a_silent_agent_holds_up_nothing_else;
+        hostile::a_silent_agent_holds_up_nothing_else,
+        shortages::no_memory_for_a_busy_snapshot;
     Privileged:
         containment::a_socket_under_usr_leads_nowhere;
     Virtually:

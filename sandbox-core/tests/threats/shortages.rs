@@ -53,22 +53,56 @@ pub fn no_descriptors() -> Result<()> {
     })
 }
 
-/// Every helper that starts meanwhile has almost no room to grow. A container's need none.
-pub fn no_memory() -> Result<()> {
-    struct Starved(Process, Rlimit);
+/// While it lasts, the spawner and each helper that it starts have little room to grow.
+struct Starved(Process, Rlimit);
 
-    impl Drop for Starved {
-        fn drop(&mut self) {
-            prlimit(Some(self.0.pid()), Resource::As, self.1).unwrap();
-        }
-    }
-
-    endure(operations(2), || {
+impl Starved {
+    fn with_room(room: u64) -> Self {
         let (spawner, before) = (Process::spawner(), getrlimit(Resource::As));
-        let current = Some(bytes(spawner.id, "VmSize") as u64 + (16 << 10));
+        let current = Some(bytes(spawner.id, "VmSize") as u64 + room);
         prlimit(Some(spawner.pid()), Resource::As, Rlimit { current, ..before }).unwrap();
-        Starved(spawner, before)
-    })
+        Self(spawner, before)
+    }
+}
+
+impl Drop for Starved {
+    fn drop(&mut self) {
+        prlimit(Some(self.0.pid()), Resource::As, self.1).unwrap();
+    }
+}
+
+/// A container's helpers need no room for these operations.
+pub fn no_memory() -> Result<()> {
+    endure(operations(2), || Starved::with_room(16 << 10))
+}
+
+/// The helper that copies a busy container lists its files while it holds it still.
+pub fn no_memory_for_a_busy_snapshot() -> Result<()> {
+    let (bystander, sandbox) = (builder().create()?, builder().create()?);
+    let long = "n".repeat(240);
+    sh(&sandbox, &format!("for i in $(seq 4000); do : > {long}$i; done"));
+    let cat = sandbox.exec(["cat"]).spawn_blocking()?;
+    let replies = cat.stdout();
+    let check_cat = || -> Result<()> {
+        cat.write(b"?")?;
+        let reply = promptly("cat", || replies.read())?;
+        assert_eq!(reply.map(|chunk| chunk.data), Some(b"?".into()));
+        Ok(())
+    };
+    check_cat()?;
+
+    // Ample for the spawner itself, and half of what the names alone take.
+    let starved = Starved::with_room(512 << 10);
+    let outcome = promptly("snapshot", || sandbox.snapshot()).map(drop);
+    drop(starved);
+    assert!(outcome.is_err(), "there was no shortage");
+    assert_typed("snapshot", outcome);
+
+    check_cat()?;
+    sandbox.rollback(&sandbox.snapshot()?)?;
+    sh(&sandbox, &format!("test -e {long}1 && test -e {long}4000"));
+    assert_eq!(sh(&bystander, "echo alive"), "alive");
+    Ok(())
 }
 
 pub fn no_disk() -> Result<()> {
