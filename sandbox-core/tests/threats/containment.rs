@@ -41,6 +41,8 @@ pub fn nothing_planted_on_the_host_is_found() -> Result<()> {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     server.set_nonblocking(true).unwrap();
     plant_a_key_and_shared_memory();
+    take_a_terminal();
+    assert_eq!(has_a_terminal(std::process::id()), Some(true));
 
     let sandbox = builder().create()?;
     let search =
@@ -66,6 +68,7 @@ pub fn nothing_planted_on_the_host_is_found() -> Result<()> {
     let seals = rustix::fs::fcntl_get_seals(File::open(spawner.path("exe")).unwrap()).unwrap();
     assert!(seals.contains(SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK));
     for helper in children(spawner.id).into_iter().chain([spawner]) {
+        assert_ne!(has_a_terminal(helper.id), Some(true), "a helper has the terminal");
         let texts = ["environ", "cmdline"].map(|name| fs::read(helper.path(name)));
         let open = entries(helper.path("fd")).into_iter().flat_map(fs::read_link);
         let open = open.map(|path| path.into_os_string().into_encoded_bytes());
@@ -76,6 +79,28 @@ pub fn nothing_planted_on_the_host_is_found() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Makes a new pseudo-terminal this process's controlling one. It stays open, since closing it
+/// would hang this process up.
+fn take_a_terminal() {
+    let (mut master, mut slave) = (0, 0);
+    rustix::process::setsid().unwrap();
+    // SAFETY: there is room for both descriptors, the other pointers may be null, and the ioctl
+    // takes none.
+    unsafe {
+        let opened =
+            libc::openpty(&mut master, &mut slave, ptr::null_mut(), ptr::null(), ptr::null());
+        assert_eq!(opened, 0);
+        assert_eq!(libc::ioctl(slave, libc::TIOCSCTTY, 0), 0);
+    }
+}
+
+/// Whether a process has a controlling terminal, unless it has gone.
+fn has_a_terminal(id: u32) -> Option<bool> {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    // After its name come its state, parent, group, session and terminal.
+    Some(stat.rsplit_once(')')?.1.split_whitespace().nth(4)? != "0")
 }
 
 /// Both go with this process.
