@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use sandfork::Secret;
 use sandfork::blocking::Sandbox;
+use sandfork::network::Restriction;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
@@ -73,6 +74,8 @@ fn each_operation_has_a_span_that_holds_nothing_private() -> sandfork::Result<()
     assert!(HEARD.lock().unwrap().contains(&(reading.clone(), false)));
     drop(reader);
     sandbox.rollback(&snapshot)?;
+    sandbox.network().remove("absent.test")?;
+    sandbox.network().restrict(&Restriction::default())?;
     sandbox.close();
 
     let heard = HEARD.lock().unwrap();
@@ -84,6 +87,8 @@ fn each_operation_has_a_span_that_holds_nothing_private() -> sandfork::Result<()
         format!(r#"exec {id} program="echo""#),
         reading,
         format!("rollback {id} to={}", snapshot.id()),
+        format!(r#"remove {id} entry="absent.test""#),
+        format!("restrict {id}"),
         format!("close {id}"),
     ] {
         let found = heard.iter().any(|(line, is_over)| line.starts_with(&expected) && *is_over);

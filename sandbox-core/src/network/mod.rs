@@ -68,12 +68,14 @@ impl<'a> Network<'a> {
 
     /// Takes an entry off both lists, and ends the flows that relied on it. False if it was on neither.
     pub fn remove(self, entry: impl AsRef<str>) -> Result<bool> {
+        let _span = crate::trace::span!("remove", sandbox = self.0.id(), entry = entry.as_ref());
         Ok(self.wiring()?.stack()?.remove(entry.as_ref())?)
     }
 
     /// Blocks part of what the entries allow, in place of any earlier restriction, and ends those
     /// flows. It opens nothing, so the entries are a ceiling for whoever may call only this.
     pub fn restrict(self, restriction: &Restriction) -> Result<()> {
+        let _span = crate::trace::span!("restrict", sandbox = self.0.id());
         Ok(self.wiring()?.stack()?.restrict(restriction)?)
     }
 
