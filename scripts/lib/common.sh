@@ -11,6 +11,9 @@ else
     cache=${SANDFORK_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/sandfork-test}
 fi
 export SANDFORK_TEST_CACHE=$cache
+# A long soak takes up to two seconds for each lifecycle in the rig.
+# shellcheck disable=SC2034 # for the scripts
+suite_seconds=$((900 + 2 * ${SANDFORK_TEST_LIFECYCLES:-0}))
 umask 022
 PATH=$PATH:/usr/sbin:/sbin
 
