@@ -114,9 +114,11 @@ impl Table {
                 .chain(crate::files::rows())
                 .chain(crate::work::rows())
                 .collect(),
-            Self::Microvm => {
-                microvm_rows(1.0).into_iter().chain(crate::history::rows(self)).collect()
-            }
+            Self::Microvm => microvm_rows(1.0)
+                .into_iter()
+                .chain(crate::history::rows(self))
+                .chain(crate::work::microvm_rows())
+                .collect(),
             Self::MicrovmLarge => microvm_rows(2.0),
             Self::Operations | Self::MicrovmOperations => crate::operations::rows(self),
             Self::Interfaces | Self::MicrovmInterfaces => crate::interfaces::rows(self),

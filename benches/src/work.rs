@@ -71,14 +71,30 @@ pub fn rows() -> [Row; 3] {
     ]
 }
 
+/// The microVM's template has busybox alone.
+pub fn microvm_rows() -> [Row; 2] {
+    let row = |name, method, measure| Row { name, method, target: Target::Unset, measure };
+    [
+        row("walk", "`du` of 1,000 files; the peer is the host", |options| {
+            compare(options, "for f in $(seq 1000); do echo $f > $f; done", "du > /dev/null")
+        }),
+        row("compress", "`gzip` of 100 KiB to a file, 20 times; the peer is the host", |options| {
+            let work = "for n in $(seq 20); do gzip < numbers > $n.gz; done";
+            compare(options, "seq 19000 > numbers", work)
+        }),
+    ]
+}
+
 fn compare(options: &Options, prepare: &str, work: &'static str) -> Result<Measurement> {
     let sandbox = options.subject().start()?;
     let inside = move |script: &str| run(&sandbox, &["/bin/sh", "-ec", script]);
     let directory = tempfile::tempdir()?;
+    let busybox = options.assets.join("busybox/bin");
+    let path = if options.table.is_microvm() { busybox } else { PATH.into() };
     let outside = move |script: &str| {
-        let mut shell = Command::new("/bin/sh");
+        let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(&directory).env_clear();
-        let status = shell.envs([("PATH", PATH), ("LANG", "C.UTF-8")]).status()?;
+        let status = shell.env("PATH", &path).env("LANG", "C.UTF-8").status()?;
         ensure!(status.success(), "{script} failed on the host: {status}");
         Ok(())
     };

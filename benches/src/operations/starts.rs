@@ -1,13 +1,15 @@
 //! A first create, and a create beside the container runtimes.
 
-use std::fs;
+use std::fs::{self, File};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use rustix::fs::{Advice, fadvise};
 use serde_json::{Value, json};
 
 use crate::Options;
-use crate::host::is_root;
+use crate::host::{is_root, settle};
 use crate::ours::TRUE;
 use crate::process::{self, run_command};
 use crate::report::Measurement;
@@ -16,11 +18,18 @@ use crate::tables::{Row, Table, Target};
 
 pub fn rows(table: Table) -> Vec<Row> {
     let row = |name, method, measure| Row { name, method, target: Target::Unset, measure };
-    let mut rows = vec![row(
-        "first-create",
-        "`sandfork run -- true` with an empty state directory; the peer is the next run",
-        first_create,
-    )];
+    let mut rows = vec![
+        row(
+            "first-create",
+            "`sandfork run -- true` with an empty state directory; the peer is the next run",
+            |o| beside_next_run(o, |_, _| Ok(())),
+        ),
+        row(
+            "uncached-create",
+            "the same with the state of an earlier run, which like the command is only on the disk",
+            |o| beside_next_run(o, forget_a_run),
+        ),
+    ];
     if !table.is_microvm() {
         rows.extend([
             row("create-runc", "create from a full pool, then `true`; the peer is runc", |o| {
@@ -36,20 +45,45 @@ pub fn rows(table: Table) -> Vec<Row> {
 }
 
 /// With no warm-up, and one sample if emulated, where each takes a boot.
-fn first_create(options: &Options) -> Result<Measurement> {
+fn beside_next_run(
+    options: &Options,
+    prepare: fn(&mut Sampler, [&Path; 2]) -> Result<()>,
+) -> Result<Measurement> {
     let count = if options.is_emulated() { 1 } else { options.count(10) };
     let (mut first, mut next) = (Vec::new(), Vec::new());
     for _ in 0..count {
         let state = tempfile::tempdir_in(&options.assets)?;
-        let mut command = Command::new(options.assets.join("sandfork"));
+        let program = options.assets.join("sandfork");
+        let mut command = Command::new(&program);
         command.arg("run").args(options.subject().flags()).args(["--", TRUE]);
         command.env("SANDFORK_HOME", state.path());
         let mut run = settled(run_command(command));
+        prepare(&mut run, [&program, state.path()])?;
         first.push(run()?);
         next.push(run()?);
     }
     let (ours, peer) = (median(first), Some(median(next)));
     Ok(Measurement { count, ours, peer, peak_mib: None, remark: None })
+}
+
+/// As near to a reboot as an ordinary user comes: names and the host's libraries stay cached.
+fn forget_a_run(run: &mut Sampler, paths: [&Path; 2]) -> Result<()> {
+    run()?;
+    settle()?;
+    paths.into_iter().try_for_each(evict)
+}
+
+fn evict(path: &Path) -> Result<()> {
+    let kind = path.symlink_metadata()?.file_type();
+    if kind.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| evict(&entry?.path()))?;
+    } else if kind.is_file() {
+        let file = File::open(path)?;
+        // A dirty page would stay.
+        file.sync_data()?;
+        fadvise(file, 0, None, Advice::DontNeed)?;
+    }
+    Ok(())
 }
 
 fn beside_runtime(options: &Options, program: &str, flags: &[&str]) -> Result<Measurement> {
