@@ -41,7 +41,7 @@ pub(crate) fn run(query: &Query, grep: &Grep, give: &mut dyn FnMut(Answer)) -> R
     let mut files = files.filter(|entry| entry.as_ref().map_or(true, is_file)).peekable();
 
     let (mut room, mut incomplete) = (query.limit, false);
-    let (mut is_first, together) = (true, LazyCell::new(Shift::together));
+    let (mut is_first, together) = (true, LazyCell::new(|| Shift::together(query.threads)));
     while files.peek().is_some() {
         let shift = if std::mem::take(&mut is_first) { Shift::alone() } else { *together };
         let (root, matcher) = (&root, &matcher);

@@ -30,6 +30,8 @@ pub struct Query {
     pub ignored: bool,
     /// The most results to give.
     pub limit: usize,
+    /// The most threads to use.
+    pub threads: usize,
     /// Present to search contents.
     pub grep: Option<Grep>,
 }

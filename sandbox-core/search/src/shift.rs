@@ -6,7 +6,6 @@ use std::thread;
 
 /// Up to this many items, starting threads costs more than it saves.
 const FEW: usize = 64;
-const MAX_THREADS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Shift {
@@ -20,8 +19,8 @@ impl Shift {
         Self { threads: 1, items: FEW }
     }
 
-    pub(crate) fn together() -> Self {
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    pub(crate) fn together(most_threads: usize) -> Self {
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(most_threads);
         Self { threads, items: usize::MAX }
     }
 

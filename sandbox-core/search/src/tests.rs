@@ -16,7 +16,7 @@ fn tree(files: &[(&str, &str)]) -> TempDir {
 
 fn glob(root: &TempDir, pattern: &str) -> Query {
     let root = root.path().as_os_str().as_bytes().into();
-    Query { root, pattern: pattern.into(), limit: 100, ..Query::default() }
+    Query { root, pattern: pattern.into(), limit: 100, threads: 4, ..Query::default() }
 }
 
 fn grep(root: &TempDir, pattern: &str, options: Grep) -> Query {

@@ -25,6 +25,10 @@ const MAX_PATTERN_LEN: usize = 64 << 10;
 /// Past this much memory, results are truncated whatever the limit.
 const MAX_RESULTS_LEN: usize = 256 << 20;
 
+const MAX_THREADS: u32 = 8;
+/// Room for a thread's longest line and its pattern's cache, twice over.
+const THREAD_MEMORY_MB: u32 = 128;
+
 /// A search that is ready to run: await it, or call [`run`](Self::run) to block.
 ///
 /// It goes depth first and in name order, follows no link beneath its directory, and passes over
@@ -128,6 +132,8 @@ impl<'a, T> Search<'a, T> {
         self.check()?;
         self.path = self.files.absolute(&self.path)?;
         self.query.root = bytes(&self.path).to_vec();
+        let limits = self.files.sandbox.limits();
+        self.query.threads = threads_within(limits.cpus.value, limits.memory_mb.value);
         // The agent is asked first, since a fork or a rollback changes whether it has the program.
         match self.ask().await {
             Err(error) if error.errno() == Some(Errno(NO_SEARCH_PROGRAM)) => {}
@@ -233,7 +239,26 @@ impl<'a, T: Send + 'a> IntoFuture for Search<'a, T> {
     }
 }
 
+/// A container sees every CPU of the host, and the watchdog would hold their use against it.
+fn threads_within(cpus: Option<u32>, memory_mb: Option<u32>) -> usize {
+    let limits = cpus.into_iter().chain(memory_mb.map(|it| it / THREAD_MEMORY_MB));
+    limits.fold(MAX_THREADS, u32::min).max(1) as usize
+}
+
 fn memory(line: &Line) -> usize {
     let texts = line.before.iter().chain(&line.after).chain([&line.text]);
     texts.map(|text| size_of::<String>() + text.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::threads_within;
+
+    #[test]
+    fn a_search_has_no_more_threads_than_its_limits_allow() {
+        assert_eq!(threads_within(None, None), 8);
+        assert_eq!(threads_within(Some(3), Some(4096)), 3);
+        assert_eq!(threads_within(Some(16), Some(256)), 2);
+        assert_eq!(threads_within(Some(2), Some(64)), 1);
+    }
 }
