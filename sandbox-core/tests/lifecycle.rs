@@ -35,6 +35,7 @@ const SCENARIOS: &[(&str, fn())] = &[
     ("a_pooled_create_sees_an_edited_template", a_pooled_create_sees_an_edited_template),
     ("limits_leave_the_callers_cgroup_alone", limits_leave_the_callers_cgroup_alone),
     ("a_long_history_stays_shallow", scale::a_long_history_stays_shallow),
+    ("apply_does_with_few_descriptors", scale::apply_does_with_few_descriptors),
     ("forks_take_no_thread", scale::forks_take_no_thread_and_come_all_or_not_at_all),
     ("bad_input_is_named", bad_input_is_named),
 ];

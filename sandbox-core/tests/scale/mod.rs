@@ -93,3 +93,21 @@ pub fn forks_take_no_thread_and_come_all_or_not_at_all() {
     let _pooled = builder().pool(2).create().unwrap();
     eventually("the pool has its size", || machines() == 3);
 }
+
+pub fn apply_does_with_few_descriptors() {
+    const FILES: usize = 40;
+    let project = tempfile::tempdir().unwrap();
+    let paths = || (1..=FILES).map(|n| project.path().join(n.to_string()));
+    paths().for_each(|path| fs::write(path, "old\n").unwrap());
+    let mount = sandfork::Mount::new(project.path(), "/workspace");
+    let sandbox = builder().pool(0).mount(mount).create().unwrap();
+    sh(&sandbox, "for file in *; do echo new > $file; done");
+
+    // Fewer are left than the 32 that this limit lets it take.
+    limit_descriptors(1024);
+    let mut taken: Vec<_> = std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
+    taken.truncate(taken.len() - 20);
+    let report = sandbox.apply().run().unwrap();
+    assert_eq!((report.applied.len(), report.conflicts.len()), (FILES, 0));
+    assert!(paths().all(|path| fs::read(path).unwrap() == b"new\n"));
+}

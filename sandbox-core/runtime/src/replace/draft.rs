@@ -9,7 +9,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 
 use super::parent::Parent;
 use super::{PERMISSIONS, State, open_beneath};
-use crate::directory::unique_name;
+use crate::directory::{path_to, unique_name};
 
 /// A run of this many zeros becomes a hole, so that a sparse file stays one.
 const CHUNK: u64 = 64 << 10;
@@ -51,7 +51,7 @@ pub(super) fn make(
 
     let (flags, private) = (OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
     let nameless = fs::openat(parent, c".", flags | OFlags::TMPFILE, private).ok().map(File::from);
-    if let Some(file) = nameless.filter(|file| fs::stat(proc_path(file)).is_ok()) {
+    if let Some(file) = nameless.filter(|file| fs::stat(path_to(file)).is_ok()) {
         return Ok(write(&file)?.then(|| Made::Nameless(Draft::new(file, durable))));
     }
     named(parent, |spare| {
@@ -80,13 +80,9 @@ impl Draft {
             self.file.sync_all()?;
         }
         let spare = unique_name()?.into_bytes();
-        fs::linkat(fs::CWD, proc_path(&self.file), parent, &spare, AtFlags::SYMLINK_FOLLOW)?;
+        fs::linkat(fs::CWD, path_to(&self.file), parent, &spare, AtFlags::SYMLINK_FOLLOW)?;
         Ok(spare)
     }
-}
-
-fn proc_path(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 /// Has `make` make an entry under a spare name, and removes it unless that says it is whole.

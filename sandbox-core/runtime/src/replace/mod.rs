@@ -144,7 +144,15 @@ impl Step {
                 None => Progress::Ended(Verdict::Stale),
             })
         };
-        draft().unwrap_or_else(|error| Progress::Ended(Err(error).into()))
+        // A step that was stale or done already had no need of its draft.
+        let excuse = |error| {
+            let (parent, name) = self.place(root)?;
+            match holds(parent.as_fd(), name, &self.old)? {
+                true => Err(error),
+                false => holds(parent.as_fd(), name, &self.new),
+            }
+        };
+        draft().unwrap_or_else(|error| Progress::Ended(excuse(error).into()))
     }
 
     /// The second half.

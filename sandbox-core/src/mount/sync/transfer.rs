@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use rustix::process::{Resource, getrlimit};
 use sandfork_runtime::replace::{Draft, Progress, State, Step, Verdict};
 use sandfork_runtime::tree::{Entry, Kind, read_record, split, write_record};
 use sandfork_wire::{self as wire, Bytes, Pack, Pick};
@@ -22,9 +23,8 @@ use crate::mount::tree::{File, Node, state};
 use crate::task::Pipe;
 use crate::{Errno, Sandbox, background, connection};
 
-/// How many replaced files, and how many bytes of them, go to the host's disk together. Each holds a
-/// descriptor meanwhile.
-const MAX_DRAFTS: usize = 64;
+/// How many replaced files, and how many bytes of them, go to the host's disk together.
+const MAX_DRAFTS: u64 = 64;
 const MAX_DRAFTED_BYTES: u64 = 16 << 20;
 
 /// One copy, during one turn. Work that outlives its caller holds a clone, and so the turn.
@@ -62,10 +62,18 @@ impl Site {
 
     fn receive_all(&self, moves: Vec<Move>, supply: &mut Supply<'_>) -> Result<Outcomes> {
         let (mut outcomes, mut drafts, mut drafted_bytes) = (Vec::new(), Vec::new(), 0);
+        // Each draft holds a descriptor, and most of those are the embedder's.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let mut room = (descriptors / 32).min(MAX_DRAFTS);
         for step in moves {
             self.turn.check()?;
             let can_wait = step.can_wait();
             match self.receive(&step, supply)? {
+                // The rest go one by one, and this one in the next round.
+                Progress::Ended(Verdict::Failed(libc::EMFILE)) if !drafts.is_empty() => {
+                    room = 0;
+                    outcomes.push((step, Verdict::Stale));
+                }
                 Progress::Ended(verdict) => self.enter(step, verdict, &mut outcomes)?,
                 Progress::Drafted(draft) if !can_wait => {
                     self.install([(step, draft)], &mut outcomes)?
@@ -75,7 +83,7 @@ impl Site {
                     drafts.push((step, draft));
                 }
             }
-            if drafts.len() == MAX_DRAFTS || drafted_bytes >= MAX_DRAFTED_BYTES {
+            if drafts.len() as u64 >= room || drafted_bytes >= MAX_DRAFTED_BYTES {
                 self.install(drafts.drain(..), &mut outcomes)?;
                 drafted_bytes = 0;
             }
