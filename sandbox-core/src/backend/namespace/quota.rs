@@ -64,7 +64,7 @@ impl Quota {
             return Err(Error::TooLarge {
                 what: "what the sandbox has written on top of its template".into(),
                 limit: format!("{} MiB (disk_mb)", self.disk_mb),
-                fix: "delete files in it or roll it back, and then take the snapshot or fork"
+                fix: "raise disk_mb, or delete files or roll back before the snapshot or fork"
                     .into(),
             });
         }
