@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::bounds::Reach;
-use super::container::{Container, Snapshot};
+use super::container::Container;
 use super::layers::Layers;
+use super::snapshot::Snapshot;
 use crate::backend::pool::Pool;
 use crate::backend::{Channel, Limits, Spec};
 use crate::background::PerProcess;
