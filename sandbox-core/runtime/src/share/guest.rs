@@ -3,7 +3,7 @@
 //! This happens after cloning, so a saved guest knows nothing of any source.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -16,6 +16,7 @@ use sandfork_wire::Mount;
 
 use super::host;
 use crate::container::mounts;
+use crate::directory::path_to;
 
 /// How many seconds a restore may add to the age of what is cached of a share that is not live.
 const LAG_ALLOWED: u64 = 1;
@@ -49,8 +50,7 @@ impl Shares {
         let bound = mount.targets.iter().enumerate().try_for_each(|(index, target)| {
             bind(&root, index, Path::new(OsStr::from_bytes(target)))
         });
-        let path = format!("/proc/self/fd/{}", root.as_raw_fd());
-        rustix::mount::unmount(path, UnmountFlags::DETACH)?;
+        rustix::mount::unmount(path_to(&root), UnmountFlags::DETACH)?;
         let (is_live, writable) = (mount.live, mount.writable.then_some(root));
         self.0.push(Mounted { context, device, is_live, writable, time_missed: time_missed() });
         bound
