@@ -13,13 +13,15 @@ need_node() {
     node=$home/bin/node
     [[ ! -e $home/complete ]] || return 0
     rm -rf "$home"
-    if node -e 'const [major, minor] = process.versions.node.split("."); process.exit(major * 1000 + +minor < 22019 ? 1 : 0)'; then
+    use_node
+    if has_node 22.19; then
         install -D "$(node -p process.execPath)" "$node"
     elif command -v micromamba >/dev/null; then
         say "installing Node.js 22 from conda-forge"
         micromamba create --yes --quiet --always-copy --prefix "$home" --override-channels --channel conda-forge 'nodejs>=22.19,<23' >&2
     else
-        die "Pi needs Node.js 22.19 or later; install that, or micromamba, with which this script gets it from conda-forge"
+        need_pinned_node
+        install -D "$pinned_node/node" "$node"
     fi
     touch "$home/complete"
 }
@@ -28,6 +30,7 @@ need_node() {
 need_client() {
     local name=$1
     shift
+    use_node
     client=$cache/$name-$(sha256sum <<<"$*" | cut -c 1-12)
     if [[ ! -e $client/complete ]]; then
         say "installing $*"

@@ -89,13 +89,15 @@ skip_optimising() {
 
 target_directory() { cargo metadata --format-version 1 --no-deps | jq -r .target_directory; }
 
+need_kernel_tools() { need_packages bc bison flex gcc libc6-dev libelf-dev linux-source-6.12 make xz-utils; }
+
 # Prints the guest kernel's path: SANDFORK_KERNEL, or else what the `sandfork` command in the
 # arguments builds once and caches.
 guest_kernel() {
     if [[ -n ${SANDFORK_KERNEL:-} ]]; then
         realpath -e "$SANDFORK_KERNEL"
     else
-        need_packages bc bison flex gcc libc6-dev libelf-dev linux-source-6.12 make xz-utils
+        need_kernel_tools
         "$@" kernel build
     fi
 }
