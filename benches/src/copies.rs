@@ -13,7 +13,7 @@ use crate::report::Measurement;
 use crate::sampling::{latency, settled};
 use crate::tables::{Row, Target};
 
-const FILES: usize = 100_000;
+pub const FILES: usize = 100_000;
 const FILES_PER_DIRECTORY: usize = 20;
 const DIRECTORIES_PER_PARENT: usize = 50;
 
@@ -37,13 +37,19 @@ fn measure(options: &Options) -> Result<Measurement> {
     latency(options.count(20), settled(run_command(ours)), Some(settled(run_command(peer))))
 }
 
-fn make_repository(project: &Path) -> Result<()> {
+/// `A/B/module_N.py`, with 1,000 files under each `A`.
+pub fn make_tree(project: &Path) -> Result<()> {
     for number in 0..FILES {
         let directory = number / FILES_PER_DIRECTORY;
         let directory = project.join(format!("{}/{directory}", directory / DIRECTORIES_PER_PARENT));
         fs::create_dir_all(&directory)?;
         fs::write(directory.join(format!("module_{number}.py")), format!("VALUE = {number}\n"))?;
     }
+    Ok(())
+}
+
+fn make_repository(project: &Path) -> Result<()> {
+    make_tree(project)?;
     // As in a clone, the objects are in one pack.
     for step in
         [&["init", "--initial-branch=main"][..], &["add", "."], &["commit", "-m", "First"], &["gc"]]

@@ -322,7 +322,7 @@ impl Operation {
 }
 
 /// Times `call`, and then checks what it returned.
-fn checked<T: Debug, E: Into<anyhow::Error>>(
+pub fn checked<T: Debug, E: Into<anyhow::Error>>(
     call: impl FnOnce() -> Result<T, E>,
     is_right: impl FnOnce(&T) -> bool,
 ) -> Result<Duration> {

@@ -1,6 +1,7 @@
 //! Each call of the Rust API that has no target of its own, on a small input and a large one.
 
 mod list;
+mod repository;
 mod scene;
 mod starts;
 
@@ -45,7 +46,8 @@ pub fn rows(table: Table) -> Vec<Row> {
         let row = Row { name, method, target: Target::Unset, measure };
         row.at_sizes(sizes[usize::from(table.is_microvm())])
     });
-    starts::rows(table).into_iter().chain(rows).collect()
+    let large = if table.is_microvm() { Vec::new() } else { repository::rows() };
+    starts::rows(table).into_iter().chain(rows).chain(large).collect()
 }
 
 fn measure(options: &Options) -> Result<Measurement> {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sandfork::Mount;
@@ -42,6 +43,18 @@ impl Scene {
     pub fn with_copy(options: &Options) -> Result<Self> {
         let host = Host::new(options)?;
         let mount = Mount::new(host.directory.path(), "/workspace");
+        Self::around(options, options.subject().builder().mount(mount).create()?, host)
+    }
+
+    /// With a repository as the host's `tree`, which is copied to the working directory. It has no
+    /// commit, since making one would take longer than the rest of a row.
+    pub fn with_repository(options: &Options) -> Result<Self> {
+        let host = Host::new(options)?;
+        crate::copies::make_tree(&host.path("tree"))?;
+        host.run("cd tree; git init -q; printf '%s\\n' '*.pyc' /build/ > .gitignore")?;
+        // A search that read this would find its line twice.
+        host.run("mkdir tree/build; echo VALUE = 7 > tree/build/log")?;
+        let mount = Mount::new(host.path("tree"), "/workspace");
         Self::around(options, options.subject().builder().mount(mount).create()?, host)
     }
 
@@ -95,16 +108,18 @@ impl Peer {
     pub fn sampler(self, options: &Options, input: &str) -> Result<Sampler> {
         let host = Host::new(options)?;
         host.run(input)?;
+        Ok(Box::new(move || self.sample(&host)))
+    }
+
+    pub fn sample(self, host: &Host) -> Result<Duration> {
+        host.run(self.before)?;
         let argv: Vec<_> = self.command.split(' ').collect();
-        Ok(Box::new(move || {
-            host.run(self.before)?;
-            let mut command = Command::new(argv[0]);
-            command.args(&argv[1..]).current_dir(&host.directory);
-            command.stdout(File::create(host.path("out"))?);
-            settle()?;
-            let elapsed = run_command(command)()?;
-            host.run(self.check).map(|()| elapsed)
-        }))
+        let mut command = Command::new(argv[0]);
+        command.args(&argv[1..]).current_dir(&host.directory);
+        command.stdout(File::create(host.path("out"))?);
+        settle()?;
+        let elapsed = run_command(command)()?;
+        host.run(self.check).map(|()| elapsed)
     }
 }
 
