@@ -32,6 +32,7 @@ const PROCESSES: Input =
 const A_SERVER: Input = ([&[], &[]], "echo one > file; /bin/busybox httpd -p 127.0.0.1:8080");
 const CALLERS: Input = ([&[4, 64], &[4, 64]], "");
 const SANDBOXES: Input = ([&[4, 64], &[2, 20]], "");
+const CROWD: Input = ([&[10, 1000], &[2, 20]], "");
 const RULES: Input = ([&[10, 1000], &[10, 100]], "");
 const STEPS: Input = ([&[2, 20], &[2, 20]], "");
 
@@ -287,13 +288,20 @@ pub const OPERATIONS: &[Operation] = &[
         Ok(at_once(s.size.try_into()?, || run(&s.sandbox, &[TRUE]))?.0)
     }),
     op("callers-apart", "the same on N sandboxes", SANDBOXES, |s| {
-        while s.others.len() < s.size {
-            s.others.push(s.subject.start()?);
-        }
+        start_others(s)?;
         let others = std::sync::Mutex::new(s.others.iter());
         let next = || others.lock().ok().and_then(|mut it| it.next()).context("none is left");
         settle()?;
         Ok(at_once(s.size.try_into()?, || run(next()?, &[TRUE]))?.0)
+    }),
+    op("create-among", "create from a full pool, then `true`, with N others alive", CROWD, |s| {
+        start_others(s)?;
+        settle()?;
+        checked(|| s.subject.start(), |it| it.state() == State::Running)
+    }),
+    op("exec-among", "`true` in a running sandbox, with N others alive", CROWD, |s| {
+        start_others(s)?;
+        checked(|| s.sandbox.exec([TRUE]).run(), |it| it.exit_code == Some(0))
     }),
 ];
 
@@ -350,6 +358,14 @@ fn changed_since(scene: &Scene) -> Result<sandfork::Snapshot> {
     let before = scene.sandbox.snapshot()?;
     scene.inside(FILL)?;
     settle().map(|()| before)
+}
+
+fn start_others(scene: &mut Scene) -> Result<()> {
+    if scene.is_first {
+        scene.others = (0..scene.size).map(|_| scene.subject.start()).collect::<Result<_>>()?;
+        settle()?;
+    }
+    Ok(())
 }
 
 fn save_once(scene: &Scene, files_only: bool) -> Result<()> {
