@@ -129,6 +129,9 @@ fn matches(pattern: &str, name: &str) -> bool {
 /// Each row gets a process of its own, so that it inherits no pool, helper or cache from the last.
 fn measure_in_worker(options: &Options, row: &Row) -> Result<Measurement> {
     let program = env::current_exe()?;
+    // These rows fill a state directory, count what it holds and clean it, so each has its own.
+    let home = row.name.starts_with("store-").then(|| tempfile::tempdir_in(&options.assets));
+    let home = home.transpose()?;
     let worker = if options.table == Table::Network || row.name.starts_with("tcp-") {
         network::isolated(&program, &options.assets)
     } else {
@@ -136,6 +139,7 @@ fn measure_in_worker(options: &Options, row: &Row) -> Result<Measurement> {
     }
     .args(env::args_os().skip(1))
     .args(["--worker", row.name])
+    .envs(home.as_ref().map(|home| ("SANDFORK_HOME", home.path())))
     .stderr(Stdio::inherit())
     .output()?;
     ensure!(worker.status.success(), "its process ended with {}", worker.status);

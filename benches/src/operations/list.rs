@@ -3,12 +3,15 @@
 use std::fmt::Debug;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sandfork::blocking::{Sandbox, snapshot};
+use sandfork::blocking::{Sandbox, snapshot, template};
 use sandfork::build::{Event, TemplateBuilder};
+use sandfork::network::Restriction;
 use sandfork::{FileKind, State, TerminalSize};
+use serde_json::Value;
 
 use super::scene::Scene;
 use super::{Operation, Peer};
@@ -34,6 +37,8 @@ const CALLERS: Input = ([&[4, 64], &[4, 64]], "");
 const SANDBOXES: Input = ([&[4, 64], &[2, 20]], "");
 const CROWD: Input = ([&[10, 1000], &[2, 20]], "");
 const RULES: Input = ([&[10, 1000], &[10, 100]], "");
+const SNAPSHOTS: Input = ([&[10, 1000], &[]], "");
+const TEMPLATES: Input = ([&[10, 100], &[]], "");
 const STEPS: Input = ([&[2, 20], &[2, 20]], "");
 
 /// Makes N files in one directory, or adds a line to each.
@@ -190,6 +195,15 @@ pub const OPERATIONS: &[Operation] = &[
     })
     .beside(COPY.before, COPY.command, COPY.check)
     .starting(Scene::with_copy),
+    op("keep-unapplied", "N new files of a `copy` mount to an archive, flushed", CHANGES, |s| {
+        let keep = || s.sandbox.keep_unapplied()?.context("nothing was kept");
+        checked(keep, |path| {
+            // Each file has a header and one block.
+            path.metadata().is_ok_and(|it| it.len() >> 10 >= s.size as u64)
+                && std::fs::remove_file(path).is_ok()
+        })
+    })
+    .starting(Scene::with_copy),
     op("fork-many", "N forks after a write, then `true` in each in turn", SANDBOXES, |s| {
         s.inside("echo changed >> file")?;
         settle()?;
@@ -249,6 +263,16 @@ pub const OPERATIONS: &[Operation] = &[
         }
         checked(|| network.allow("new.test"), |()| matches!(network.remove("new.test"), Ok(true)))
     }),
+    op("restrict", "block all but N names; nothing is sent", RULES, |s| {
+        let network = s.sandbox.network();
+        if s.is_first {
+            network.allow("0.test")?;
+        }
+        let except = (0..s.size).map(|number| format!("{number}.test")).collect();
+        let restriction = Restriction { block: vec!["*".into()], except };
+        let opens_nothing = || network.rules().is_ok_and(|it| it.allow == ["0.test"]);
+        checked(|| network.restrict(&restriction), |()| opens_nothing())
+    }),
     op("expose", "a web server's port, and fetch a file through it", A_SERVER, |s| {
         let (network, mut reply) = (s.sandbox.network(), String::new());
         network.unexpose(8080)?;
@@ -266,15 +290,20 @@ pub const OPERATIONS: &[Operation] = &[
     })
     .starting(Scene::with_python),
     op("build-cached", "a template of N steps, all in the cache", STEPS, |s| {
-        let base = format!("dir:{}", s.assets.join("busybox").display());
-        // A cached build starts no sandbox, so either backend may fill the cache.
-        let base = TemplateBuilder::from_template(base).sandbox(|it| it.backend_named("namespace"));
-        let steps = (0..s.size).fold(base, |it, step| it.run(format!("echo > /{step}")));
-        let (sender, events) = std::sync::mpsc::channel();
-        let steps = steps.progress(move |event| drop(sender.send(event)));
-        let hits = || events.try_iter().filter(|event| matches!(event, Event::Cached)).count();
+        let (steps, hits) = steps(s);
         checked(|| steps.build_blocking(), |_| s.is_first || hits() >= s.size)
     }),
+    op("build", "a template of N steps that each write a file, with no cache", STEPS, |s| {
+        let (steps, hits) = steps(s);
+        let has_last_file = |name: &str| {
+            let built = Subject { template: name.into(), pool: Some(0), ..s.subject.clone() };
+            built.start().is_ok_and(|it| it.files().stat(format!("/{}", s.size - 1)).is_ok())
+        };
+        settle()?;
+        let build = || steps.no_cache(true).build_blocking();
+        checked(build, |it| hits() == 0 && has_last_file(it.name()))
+    })
+    .namespace_only(),
     op("close", "a sandbox that has written N files", FILES, |s| {
         let sandbox = s.another(FILL)?;
         settle()?;
@@ -303,6 +332,48 @@ pub const OPERATIONS: &[Operation] = &[
         start_others(s)?;
         checked(|| s.sandbox.exec([TRUE]).run(), |it| it.exit_code == Some(0))
     }),
+    op("sandboxes", "list the live sandboxes, with N others alive", CROWD, |s| {
+        start_others(s)?;
+        checked(sandfork::sandboxes, |it| it.len() > s.size)
+    }),
+    op("store-saved", "list N saved snapshots", SNAPSHOTS, |s| {
+        save_many(s)?;
+        checked(snapshot::list, |it| it.len() == s.size)
+    })
+    .namespace_only(),
+    op("store-remove", "remove a saved snapshot from beside N others", SNAPSHOTS, |s| {
+        save_many(s)?;
+        s.another("echo one > file")?.snapshot()?.save(SAVED).run()?;
+        settle()?;
+        checked(|| snapshot::remove(SAVED), |_| snapshot::list().is_ok_and(|it| it.len() == s.size))
+    })
+    .namespace_only(),
+    op("store-templates", "list N templates", TEMPLATES, |s| {
+        name_many(s)?;
+        checked(template::list, |it| it.len() == s.size)
+    })
+    .namespace_only(),
+    op("store-gc", "free an unnamed template from beside N named ones", TEMPLATES, |s| {
+        name_many(s)?;
+        busybox(s).label("number", "none").build_blocking()?;
+        let keeps_named = || template::list().is_ok_and(|it| it.len() == s.size);
+        checked(template::gc, |it| it.entries > 0 && keeps_named())
+    })
+    .namespace_only(),
+    op("doctor", "a whole `sandfork doctor`", NOTHING, |s| {
+        let mut doctor = Command::new(s.assets.join("sandfork"));
+        doctor.args(["doctor", "--json"]);
+        let works = |check: &Value| check["name"] == "namespace backend" && check["ok"] == true;
+        settle()?;
+        checked(
+            || doctor.output(),
+            |output| {
+                serde_json::from_slice::<Vec<Value>>(&output.stdout)
+                    .is_ok_and(|it| it.iter().any(works))
+            },
+        )
+    })
+    .namespace_only(),
 ];
 
 const fn op(
@@ -311,7 +382,16 @@ const fn op(
     (sizes, input): Input,
     sample: fn(&mut Scene) -> Result<Duration>,
 ) -> Operation {
-    Operation { name, method, sizes, input, sample, peer: None, start: Scene::new }
+    Operation {
+        name,
+        method,
+        sizes,
+        input,
+        sample,
+        peer: None,
+        start: Scene::new,
+        on_microvm: true,
+    }
 }
 
 impl Operation {
@@ -326,6 +406,10 @@ impl Operation {
 
     const fn starting(self, start: fn(&Options) -> Result<Scene>) -> Self {
         Self { start, ..self }
+    }
+
+    const fn namespace_only(self) -> Self {
+        Self { on_microvm: false, ..self }
     }
 }
 
@@ -371,6 +455,42 @@ fn start_others(scene: &mut Scene) -> Result<()> {
 fn save_once(scene: &Scene, files_only: bool) -> Result<()> {
     if scene.is_first {
         scene.sandbox.snapshot()?.save(SAVED).files_only(files_only).run()?;
+    }
+    Ok(())
+}
+
+/// One snapshot under N names, each of which has its own record.
+fn save_many(scene: &Scene) -> Result<()> {
+    if scene.is_first {
+        let snapshot = scene.sandbox.snapshot()?;
+        for number in 0..scene.size {
+            snapshot.save(format!("{SAVED}-{number}")).run()?;
+        }
+    }
+    Ok(())
+}
+
+fn busybox(scene: &Scene) -> TemplateBuilder {
+    let base = format!("dir:{}", scene.assets.join("busybox").display());
+    // A cached build starts no sandbox, so either backend may fill the cache.
+    TemplateBuilder::from_template(base).sandbox(|it| it.backend_named("namespace"))
+}
+
+/// A build of N steps, and what counts those that it took from the cache.
+fn steps(scene: &Scene) -> (TemplateBuilder, impl Fn() -> usize + use<>) {
+    let steps = (0..scene.size).fold(busybox(scene), |it, step| it.run(format!("echo > /{step}")));
+    let (sender, events) = std::sync::mpsc::channel();
+    let steps = steps.progress(move |event| drop(sender.send(event)));
+    (steps, move || events.try_iter().filter(|event| matches!(event, Event::Cached)).count())
+}
+
+/// N templates that differ in a label.
+fn name_many(scene: &Scene) -> Result<()> {
+    if scene.is_first {
+        for number in 0..scene.size {
+            let labeled = busybox(scene).label("number", number.to_string());
+            labeled.name(format!("template-{number}")).build_blocking()?;
+        }
     }
     Ok(())
 }

@@ -28,6 +28,7 @@ struct Operation {
     sample: fn(&mut Scene) -> Result<Duration>,
     peer: Option<Peer>,
     start: fn(&Options) -> Result<Scene>,
+    on_microvm: bool,
 }
 
 /// The same job on the host, beside the namespace backend.
@@ -42,7 +43,8 @@ struct Peer {
 }
 
 pub fn rows(table: Table) -> Vec<Row> {
-    let rows = OPERATIONS.iter().flat_map(|&Operation { name, method, sizes, .. }| {
+    let operations = OPERATIONS.iter().filter(|it| it.on_microvm || !table.is_microvm());
+    let rows = operations.flat_map(|&Operation { name, method, sizes, .. }| {
         let row = Row { name, method, target: Target::Unset, measure };
         row.at_sizes(sizes[usize::from(table.is_microvm())])
     });
