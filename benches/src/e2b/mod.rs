@@ -16,7 +16,7 @@ use crate::tables::{Row, Target};
 
 /// What the SDKs make of `commands.run("true")`.
 const COMMAND: [&str; 4] = ["/bin/bash", "-l", "-c", "true"];
-const CROWD: u32 = 50;
+const CROWD: u32 = 64;
 
 pub fn rows() -> Vec<Row> {
     vec![
@@ -28,8 +28,8 @@ pub fn rows() -> Vec<Row> {
             measure: |o| beside_library(o.count(200), 1, bare(Server::start(o, &[])?, 1)),
         },
         Row {
-            name: "serve-50",
-            method: "the same 50 at once, until the last result; the target is 2 ms for each",
+            name: "serve-64",
+            method: "the same 64 at once, until the last result; the target is 2 ms for each",
             target: Target::MsOverPeer(2.0 * f64::from(CROWD)),
             measure: |o| beside_library(o.count(20), CROWD, bare(Server::start(o, &[])?, CROWD)),
         },
@@ -40,8 +40,8 @@ pub fn rows() -> Vec<Row> {
             measure: |o| beside_library(o.count(200), 1, sdk(o, 1)?),
         },
         Row {
-            name: "sdk-50",
-            method: "like `serve-50`, through the Python SDK",
+            name: "sdk-64",
+            method: "like `serve-64`, through the Python SDK",
             target: Target::Unset,
             measure: |o| beside_library(o.count(20), CROWD, sdk(o, CROWD)?),
         },

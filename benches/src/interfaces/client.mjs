@@ -29,6 +29,7 @@ const calls = {
   shell: (script) => answer(sandbox, script),
   create: async () => answer((made = await create())),
   exec: () => answer(sandbox),
+  execs: async (length) => (await Promise.all(Array.from({ length }, calls.exec))).length,
   async write(data) {
     await sandbox.files.write(given.file, data);
     return data.length;

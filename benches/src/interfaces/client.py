@@ -1,14 +1,18 @@
 """The calls from Python. The protocol is described in pipes.rs."""
 
+import asyncio
 import json
 import sys
 import time
 
-from sandfork import Sandbox
+from sandfork import AsyncSandbox, Sandbox
 
 given = json.loads(sys.argv[1])
 # What a call makes is released off the clock.
 made = []
+loop = asyncio.new_event_loop()
+# The sandbox of `execs`, which its first sample makes. That one is thrown away.
+awaited = []
 
 
 def answer(sandbox, command=("/bin/true",)):
@@ -21,10 +25,17 @@ def keep(thing):
     return thing
 
 
-def create():
-    return Sandbox.create(
+def create(kind=Sandbox):
+    return kind.create(
         given["template"], backend=given["backend"], cpus=given["cpus"], memory_mb=given["memory"]
     )
+
+
+async def execs(count):
+    if not awaited:
+        awaited.append(await create(AsyncSandbox))
+    calls = (awaited[0].exec(["/bin/true"], check=True) for _ in range(count))
+    return len(await asyncio.gather(*calls))
 
 
 def write(data):
@@ -46,6 +57,7 @@ CALLS = {
     "shell": lambda script: answer(sandbox, script),
     "create": lambda _: answer(keep(create())),
     "exec": lambda _: answer(sandbox),
+    "execs": lambda count: loop.run_until_complete(execs(count)),
     "write": write,
     "read": lambda _: len(sandbox.files.read(given["file"])),
     "list": lambda _: len(sandbox.files.list(given["tree"])),

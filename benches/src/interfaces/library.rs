@@ -14,7 +14,7 @@ use crate::Options;
 use crate::host::settle;
 use crate::ours::{Subject, TRUE, run, shell};
 use crate::process::run_command;
-use crate::sampling::timed;
+use crate::sampling::{at_once, timed};
 
 pub struct Library {
     subject: Subject,
@@ -45,6 +45,7 @@ impl Client for Library {
                 Ok(1)
             }
             "exec" => answer(),
+            "execs" => Ok(at_once(u32::try_from(len)?, answer)?.1.len()),
             "write" => Ok(files.write(FILE, &bytes).map(|()| len)?),
             "read" => Ok(files.read(FILE)?.len()),
             "list" => Ok(files.list(TREE)?.len()),

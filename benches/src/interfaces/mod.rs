@@ -23,7 +23,6 @@ const TREE: &str = "/workspace/tree";
 const PATTERN: &str = "file 7$";
 /// A fork's first command, which shows that it has its parent's file.
 const HAS_FILE: [&str; 3] = ["/bin/test", "-s", FILE];
-const FILES: usize = 20;
 /// Of each line of the file that is read, since MCP tells a long file's length in lines.
 const LINE_LEN: usize = 64;
 
@@ -32,8 +31,8 @@ trait Client {
     /// Runs a script that must succeed, off the clock.
     fn shell(&mut self, script: &str) -> Result<()>;
 
-    /// Times the call of this name, and counts the bytes, entries or matches that it wrote or
-    /// returned. For any other call that succeeds, the count is 1.
+    /// Times the call of this name, and counts the bytes, entries, matches or results that it
+    /// wrote or returned. For any other call that succeeds, the count is 1.
     fn call(&mut self, name: &str, len: usize) -> Result<(Duration, usize)>;
 
     /// The process that embeds the library, if one lasts.
@@ -54,7 +53,7 @@ const INTERFACES: [Interface; 5] = [
         name: "python",
         lacks: &[],
         target: Target::MsOverPeer(0.15),
-        remarks: &[],
+        remarks: &[("execs", "from asyncio")],
         start: |o| Ok(Box::new(Script::start(o, "/usr/bin/python3", "python/client.py")?)),
     },
     Interface {
@@ -66,7 +65,7 @@ const INTERFACES: [Interface; 5] = [
     },
     Interface {
         name: "cli",
-        lacks: &["exec", "write", "read", "list", "grep", "snapshot", "rollback", "fork"],
+        lacks: &["exec", "execs", "write", "read", "list", "grep", "snapshot", "rollback", "fork"],
         target: Target::Unset,
         remarks: &[
             ("create", "a whole `sandfork run`, with no pool"),
@@ -76,7 +75,7 @@ const INTERFACES: [Interface; 5] = [
     },
     Interface {
         name: "mcp",
-        lacks: &[],
+        lacks: &["execs"],
         target: Target::Unset,
         remarks: &[
             ("create", "the server's start and handshake, with no pool"),
@@ -87,17 +86,19 @@ const INTERFACES: [Interface; 5] = [
     },
     Interface {
         name: "e2b",
-        lacks: &["grep", "rollback", "diff"],
+        lacks: &["execs", "grep", "rollback", "diff"],
         target: Target::Unset,
         remarks: &[("snapshot", "the server also saves it to disk")],
         start: |o| Ok(Box::new(E2b::start(o)?)),
     },
 ];
 
-/// Its scripts run in `/workspace`, with the row's size in bytes as `$len`.
+/// Its scripts run in `/workspace`, with the row's size as `$len`, in bytes if it counts those.
 struct Call {
     name: &'static str,
     method: &'static str,
+    /// Natively, and on the microVM.
+    sizes: [&'static [u32]; 2],
     /// Runs once.
     input: &'static str,
     /// Runs before each sample.
@@ -113,42 +114,51 @@ struct Call {
 enum Count {
     Exactly(usize),
     Bytes,
+    Size,
 }
 
 const PLAIN: Call = Call {
     name: "",
     method: "",
+    sizes: [&[], &[]],
     input: "",
     before: "",
     check: "",
     count: Count::Exactly(1),
     lingers: false,
 };
+const ON_FILE: Call = Call { sizes: [&[1, 1024], &[1, 64]], count: Count::Bytes, ..PLAIN };
 const ON_TREE: Call = Call {
-    input: "mkdir tree; for i in $(seq 20); do echo file $i > tree/$i; done",
-    count: Count::Exactly(FILES),
+    sizes: [&[20, 2000], &[20]],
+    input: "mkdir tree; for i in $(seq $len); do echo file $i > tree/$i; done",
+    count: Count::Size,
     ..PLAIN
 };
 const AFTER_WRITE: Call = Call { before: "echo changed >> file", lingers: true, ..PLAIN };
 
-const CALLS: [Call; 10] = [
+const CALLS: [Call; 11] = [
     Call { name: "create", method: "create, then `true`", lingers: true, ..PLAIN },
     Call { name: "exec", method: "`true` in a running sandbox", ..PLAIN },
+    Call {
+        name: "execs",
+        method: "N of those at once, until the last; Rust starts a thread for each",
+        sizes: [&[64], &[64]],
+        count: Count::Size,
+        ..PLAIN
+    },
     Call {
         name: "write",
         method: "a new file of N KiB",
         check: "test $(stat -c %s file) = $len; rm file",
-        count: Count::Bytes,
-        ..PLAIN
+        ..ON_FILE
     },
     Call {
         name: "read",
         method: "a file of N KiB",
         input: "yes $(printf %063d 0) | head -c $len > file",
-        count: Count::Bytes,
-        ..PLAIN
+        ..ON_FILE
     },
-    Call { name: "list", method: "a directory of 20 files", ..ON_TREE },
+    Call { name: "list", method: "a directory of N files", ..ON_TREE },
     Call { name: "grep", method: "find one line in them", count: Count::Exactly(1), ..ON_TREE },
     Call { name: "snapshot", method: "snapshot, then `true`, after a write", ..AFTER_WRITE },
     Call {
@@ -158,28 +168,31 @@ const CALLS: [Call; 10] = [
         ..AFTER_WRITE
     },
     Call { name: "fork", method: "fork after a write, then `test -s` of it", ..AFTER_WRITE },
-    Call { name: "diff", method: "20 files added since create", lingers: true, ..ON_TREE },
+    Call { name: "diff", method: "N files added since create", lingers: true, ..ON_TREE },
 ];
 
 pub fn rows(table: Table) -> Vec<Row> {
-    let kib: &[u32] = if table.is_microvm() { &[1, 64] } else { &[1, 1024] };
     let mut rows = Vec::new();
     for Interface { name, lacks, target, .. } in INTERFACES {
         for call in CALLS.iter().filter(|call| !lacks.contains(&call.name)) {
             let name = format!("{name}-{}", call.name).leak();
-            let sizes = if matches!(call.count, Count::Bytes) { kib } else { &[] };
+            let sizes = call.sizes[usize::from(table.is_microvm())];
+            // The target is for one call.
+            let target = if call.name == "execs" { Target::Unset } else { target };
             rows.extend(Row { name, method: call.method, target, measure }.at_sizes(sizes));
         }
     }
+    // MCP shows 24,000 bytes, which hold 2,000 names but not as many whole paths.
+    rows.retain(|row| row.name != "mcp-diff@2000");
     rows
 }
 
 fn measure(options: &Options) -> Result<Measurement> {
-    let (name, kib) = options.row();
+    let (name, size) = options.row();
     let (interface, call) = name.split_once('-').context("no row")?;
     let interface = INTERFACES.iter().find(|it| it.name == interface).context("no interface")?;
     let call = CALLS.iter().find(|it| it.name == call).context("no call")?;
-    let len = usize::try_from(kib)? << 10;
+    let len = usize::try_from(if matches!(call.count, Count::Bytes) { size << 10 } else { size })?;
 
     let (mut ours, mut rust) = ((interface.start)(options)?, Library::start(options)?);
     run(&mut *ours, call.input, len)?;
