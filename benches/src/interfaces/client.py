@@ -1,18 +1,15 @@
 """The calls from Python. The protocol is described in pipes.rs."""
 
-import asyncio
+import functools
 import json
 import sys
 import time
 
-from sandfork import AsyncSandbox, Sandbox
+from sandfork import Sandbox
 
 given = json.loads(sys.argv[1])
 # What a call makes is released off the clock.
 made = []
-loop = asyncio.new_event_loop()
-# The sandbox of `execs`, which its first sample makes. That one is thrown away.
-awaited = []
 
 
 def answer(sandbox, command=("/bin/true",)):
@@ -31,11 +28,23 @@ def create(kind=Sandbox):
     )
 
 
-async def execs(count):
-    if not awaited:
-        awaited.append(await create(AsyncSandbox))
-    calls = (awaited[0].exec(["/bin/true"], check=True) for _ in range(count))
-    return len(await asyncio.gather(*calls))
+@functools.cache
+def on_a_loop():
+    """Set up by the first sample, which is thrown away, so that no other row holds asyncio."""
+    import asyncio
+
+    from sandfork import AsyncSandbox
+
+    async def open_one():
+        return await create(AsyncSandbox)
+
+    async def execs(count):
+        calls = (awaited.exec(["/bin/true"], check=True) for _ in range(count))
+        return len(await asyncio.gather(*calls))
+
+    loop = asyncio.new_event_loop()
+    awaited = loop.run_until_complete(open_one())
+    return lambda count: loop.run_until_complete(execs(count))
 
 
 def write(data):
@@ -57,7 +66,7 @@ CALLS = {
     "shell": lambda script: answer(sandbox, script),
     "create": lambda _: answer(keep(create())),
     "exec": lambda _: answer(sandbox),
-    "execs": lambda count: loop.run_until_complete(execs(count)),
+    "execs": lambda count: on_a_loop()(count),
     "write": write,
     "read": lambda _: len(sandbox.files.read(given["file"])),
     "list": lambda _: len(sandbox.files.list(given["tree"])),
