@@ -1,5 +1,6 @@
 """The calls from Python. The protocol is described in pipes.rs."""
 
+import functools
 import json
 import sys
 import time
@@ -21,10 +22,29 @@ def keep(thing):
     return thing
 
 
-def create():
-    return Sandbox.create(
+def create(kind=Sandbox):
+    return kind.create(
         given["template"], backend=given["backend"], cpus=given["cpus"], memory_mb=given["memory"]
     )
+
+
+@functools.cache
+def on_a_loop():
+    """Set up by the first sample, which is thrown away, so that no other row holds asyncio."""
+    import asyncio
+
+    from sandfork import AsyncSandbox
+
+    async def open_one():
+        return await create(AsyncSandbox)
+
+    async def execs(count):
+        calls = (awaited.exec(["/bin/true"], check=True) for _ in range(count))
+        return len(await asyncio.gather(*calls))
+
+    loop = asyncio.new_event_loop()
+    awaited = loop.run_until_complete(open_one())
+    return lambda count: loop.run_until_complete(execs(count))
 
 
 def write(data):
@@ -46,6 +66,7 @@ CALLS = {
     "shell": lambda script: answer(sandbox, script),
     "create": lambda _: answer(keep(create())),
     "exec": lambda _: answer(sandbox),
+    "execs": lambda count: on_a_loop()(count),
     "write": write,
     "read": lambda _: len(sandbox.files.read(given["file"])),
     "list": lambda _: len(sandbox.files.list(given["tree"])),

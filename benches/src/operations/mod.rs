@@ -1,6 +1,7 @@
 //! Each call of the Rust API that has no target of its own, on a small input and a large one.
 
 mod list;
+mod repository;
 mod scene;
 mod starts;
 
@@ -27,6 +28,7 @@ struct Operation {
     sample: fn(&mut Scene) -> Result<Duration>,
     peer: Option<Peer>,
     start: fn(&Options) -> Result<Scene>,
+    on_microvm: bool,
 }
 
 /// The same job on the host, beside the namespace backend.
@@ -41,11 +43,13 @@ struct Peer {
 }
 
 pub fn rows(table: Table) -> Vec<Row> {
-    let rows = OPERATIONS.iter().flat_map(|&Operation { name, method, sizes, .. }| {
+    let operations = OPERATIONS.iter().filter(|it| it.on_microvm || !table.is_microvm());
+    let rows = operations.flat_map(|&Operation { name, method, sizes, .. }| {
         let row = Row { name, method, target: Target::Unset, measure };
         row.at_sizes(sizes[usize::from(table.is_microvm())])
     });
-    starts::rows(table).into_iter().chain(rows).collect()
+    let large = if table.is_microvm() { Vec::new() } else { repository::rows() };
+    starts::rows(table).into_iter().chain(rows).chain(large).collect()
 }
 
 fn measure(options: &Options) -> Result<Measurement> {
