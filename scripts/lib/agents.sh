@@ -9,21 +9,13 @@ agent_tarball() { echo "$root/dist/sandfork-$1-$(jq -r .version "$root/bindings/
 
 # Sets $node to a Node.js that Pi runs on. It is in the cache, where every identity can reach it.
 need_node() {
-    local home=$cache/node-for-agents
-    node=$home/bin/node
-    [[ ! -e $home/complete ]] || return 0
-    rm -rf "$home"
-    use_node
     if has_node 22.19; then
-        install -D "$(node -p process.execPath)" "$node"
-    elif command -v micromamba >/dev/null; then
-        say "installing Node.js 22 from conda-forge"
-        micromamba create --yes --quiet --always-copy --prefix "$home" --override-channels --channel conda-forge 'nodejs>=22.19,<23' >&2
+        node=$cache/node-$(node --version)/node
+        [[ -e $node ]] || place_node "$node"
     else
-        need_pinned_node
-        install -D "$pinned_node/node" "$node"
+        need_conda_node
+        node=$conda_node/node
     fi
-    touch "$home/complete"
 }
 
 # Installs the packages after $1 once, in $client, and lets bindings/$1 see their types.
