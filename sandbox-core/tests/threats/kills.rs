@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rustix::process::Signal;
-use sandfork::Result;
+use sandfork::{Error, Result};
 
 use crate::host::{Process, cgroups, children};
 use crate::workload::{Operation, Workload, assert_typed, operations};
@@ -17,6 +17,10 @@ use crate::{again, builder, dice, eventually, promptly, setting, sh};
 /// Set for an embedder that is to be killed: an operation, a colon, and the workload's directory.
 /// If it is empty, the embedder only starts.
 const DOOMED: &str = "SANDFORK_TEST_DOOMED";
+
+/// No signal kills a guest's process 1, so this overwrites its code.
+const CRASH_AGENT: &str = "set -- $(grep -m 1 r-xp /proc/1/maps | tr - ' ')
+    dd if=/dev/zero of=/proc/1/mem bs=4096 seek=$((0x$1 >> 12)) count=$(((0x$2 - 0x$1) >> 12))";
 
 fn rounds(few: usize) -> impl Iterator<Item = &'static Operation> {
     (0..setting("SANDFORK_TEST_ROUNDS").unwrap_or(1)).flat_map(move |_| operations(few))
@@ -44,7 +48,7 @@ pub fn a_killed_machine_or_spawner_costs_only_its_sandboxes() -> Result<()> {
     for operation in rounds(3) {
         let length = time(operation, &workload);
         interrupt(operation, &workload, part_of(length, &mut roll), || {
-            machines().filter(|machine| !spared.contains(&machine.id)).collect()
+            kill(machines().filter(|machine| !spared.contains(&machine.id)).collect());
         });
         workload.renew()?;
         delays.push((operation, part_of(length, &mut roll)));
@@ -52,26 +56,48 @@ pub fn a_killed_machine_or_spawner_costs_only_its_sandboxes() -> Result<()> {
     assert_eq!(sh(&bystander, "echo alive"), "alive");
 
     for (operation, delay) in delays {
-        interrupt(operation, &workload, delay, || vec![Process::spawner()]);
+        interrupt(operation, &workload, delay, || kill(vec![Process::spawner()]));
         workload.renew()?;
     }
     workload.finish()
 }
 
-/// Repeats an operation until its `victims` have been killed.
+pub fn a_crashed_guest_agent_costs_only_its_sandbox() -> Result<()> {
+    let (directory, mut roll) = (tempfile::tempdir().unwrap(), dice());
+    let bystander = builder().create()?;
+    let mut workload = Workload::new(directory.path())?;
+    workload.save()?;
+
+    // Those two would undo or hold up the command that crashes it.
+    for operation in rounds(3).filter(|(name, _)| !["rollback", "pause"].contains(name)) {
+        let delay = part_of(time(operation, &workload), &mut roll);
+        interrupt(operation, &workload, delay, || {
+            let lost = promptly("the crash", || workload.sandbox.shell(CRASH_AGENT).run());
+            assert!(matches!(lost, Err(Error::Lost { .. })), "{}: {lost:?}", operation.0);
+        });
+        workload.renew()?;
+    }
+    assert_eq!(sh(&bystander, "echo alive"), "alive");
+    workload.finish()
+}
+
+fn kill(victims: Vec<Process>) {
+    victims.iter().for_each(|victim| victim.signal(Signal::KILL));
+    eventually("they have ended", || victims.iter().all(Process::has_ended));
+}
+
+/// Repeats an operation until `fault` has returned.
 fn interrupt(
     (name, operation): &Operation,
     workload: &Workload,
     delay: Duration,
-    victims: impl FnOnce() -> Vec<Process> + Send,
+    fault: impl FnOnce() + Send,
 ) {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
             thread::sleep(delay);
-            let victims = victims();
-            victims.iter().for_each(|victim| victim.signal(Signal::KILL));
-            eventually("they have ended", || victims.iter().all(Process::has_ended));
+            fault();
             is_over.store(true, Ordering::Relaxed);
         });
         while !is_over.load(Ordering::Relaxed) {

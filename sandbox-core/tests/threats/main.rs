@@ -78,6 +78,7 @@ cases! {
     Privileged:
         containment::a_socket_under_usr_leads_nowhere;
     Virtually:
+        kills::a_crashed_guest_agent_costs_only_its_sandbox,
         shortages::no_memory;
     Disposably:
         shortages::no_disk;
