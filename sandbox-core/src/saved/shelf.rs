@@ -22,7 +22,6 @@ use crate::errno::is_shortage;
 use crate::error::{Error, HostContext, Result};
 use crate::image::Blob;
 use crate::store::{self, Held, Store};
-use crate::template::catalog::usage;
 use crate::template::{Fault, Freed};
 
 const ENTRIES: &str = "saved";
@@ -166,32 +165,27 @@ pub(super) fn remove(store: &Store, name: &str) -> Result<Freed> {
     gc(store)
 }
 
-pub(super) fn gc(store: &Store) -> Result<Freed> {
-    let (before, entries) = (usage(store), collect(store)?);
-    Ok(Freed { entries, bytes: before.saturating_sub(usage(store)) })
-}
-
 /// Frees what a name has moved away from. What resists waits for the next time.
 pub(super) fn tidy(store: &Store) {
     if store.keys(ENTRIES).len() > store.keys(NAMES).len() {
-        drop(collect(store));
+        drop(gc(store));
     }
 }
 
-/// Removes the entries that no name leads to and no process holds, and says how many.
-fn collect(store: &Store) -> Result<usize> {
+/// Removes the entries that no name leads to and no process holds.
+pub(super) fn gc(store: &Store) -> Result<Freed> {
     // An entry that is being given a name is held until it has one, and that now has to wait.
     let frozen = store.freeze_links(NAMES)?;
     // Or else a power cut could bring back a name whose entry has gone.
     let names = store.root().join(NAMES);
     flush(&names)?;
     let named = named_keys(&names).during(format_args!("read {}", names.display()))?;
-    let mut removed = 0;
+    let mut entries = 0;
     for key in store.keys(ENTRIES).iter().filter(|key| !named.contains(*key)) {
-        removed += usize::from(store.evict(ENTRIES, key)?);
+        entries += usize::from(store.evict(ENTRIES, key)?);
     }
     drop(frozen);
-    store.sweep(|_| ()).map(|()| removed)
+    store.sweep(|_| ()).map(|bytes| Freed { entries, bytes })
 }
 
 /// Unlike [`Link::all`], it fails rather than miss a name, whose snapshot would then be removed.

@@ -150,9 +150,9 @@ impl Store {
         }
     }
 
-    /// Removes what was evicted, and what killed builders left. `empty` is as for
-    /// [`Self::build_once_with`].
-    pub(crate) fn sweep(&self, empty: impl Fn(&Path)) -> Result<()> {
+    /// Removes what was evicted, and what killed builders left, and returns the bytes freed. `empty`
+    /// is as for [`Self::build_once_with`].
+    pub(crate) fn sweep(&self, empty: impl Fn(&Path)) -> Result<u64> {
         self.staging().map(|staging| staging.sweep(empty))
     }
 

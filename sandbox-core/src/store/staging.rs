@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FlockOperation;
 
 use super::held::{Held, is_at, wait_for_lock};
+use super::usage::unshared;
 
 pub(super) struct Staging {
     directory: PathBuf,
@@ -66,17 +67,22 @@ impl Staging {
         Claim { trash: self.trash.clone(), path, lock, owner: std::process::id() }
     }
 
-    /// Removes what no live builder holds. Whatever resists stays for a later sweep.
-    pub(super) fn sweep(&self, empty: impl Fn(&Path)) {
+    /// Removes what no live builder holds, and returns the bytes that this has freed. Whatever
+    /// resists stays for a later sweep.
+    pub(super) fn sweep(&self, empty: impl Fn(&Path)) -> u64 {
         for (path, lock) in unlocked(&self.directory) {
-            drop(self.adopt(path, lock));
+            let _ = self.adopt(path, lock).discard();
         }
+        let mut freed = 0;
         for (path, _lock) in unlocked(&self.trash) {
+            let before = unshared(&path);
             if fs::remove_dir_all(&path).is_err_and(|error| error.kind() != ErrorKind::NotFound) {
                 empty(&path);
                 let _ = fs::remove_dir(&path);
             }
+            freed += before.saturating_sub(unshared(&path));
         }
+        freed
     }
 }
 

@@ -41,6 +41,29 @@ fn a_store_that_others_can_enter_is_refused() {
 }
 
 #[test]
+fn a_sweep_counts_a_shared_file_when_its_last_link_goes() {
+    const LEN: u64 = 1 << 20;
+    let (_home, store) = store();
+    let fill = |it: &Path| fs::write(it.join("file"), vec![1; LEN as usize]).during("write");
+    let file = store.build_once("kind", "first", fill).unwrap().join("file");
+    let share = |it: &Path| {
+        ["one", "two"]
+            .iter()
+            .try_for_each(|name| fs::hard_link(&file, it.join(name)))
+            .during("link")
+    };
+    drop(store.build_once("kind", "second", share).unwrap());
+
+    let remove = |key| {
+        // A child that another test is spawning may share the lock for a moment.
+        assert!((0..100_000).any(|_| store.evict("kind", key).unwrap()));
+        store.sweep(|_| ()).unwrap()
+    };
+    assert!(remove("first") < LEN);
+    assert!((LEN..2 * LEN).contains(&remove("second")));
+}
+
+#[test]
 fn racing_builders_build_each_entry_once() {
     let (_home, store) = store();
     let (builds, start) = (AtomicUsize::new(0), Barrier::new(8));

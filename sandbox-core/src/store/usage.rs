@@ -1,6 +1,6 @@
 //! How much of the disk the store takes.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -17,7 +17,17 @@ pub(crate) fn record_size(staging: &Path, bytes: u64) -> io::Result<()> {
 
 /// The bytes that these entries take, counting once what they share.
 pub(crate) fn disk_usage(entries: impl IntoIterator<Item = PathBuf>) -> u64 {
-    let (mut total, mut pending, mut shared) = (0, Vec::new(), HashSet::new());
+    weigh(entries, |met, _| met == 1)
+}
+
+/// The bytes that removing an entry gives back. What it shares with another stays.
+pub(super) fn unshared(entry: &Path) -> u64 {
+    weigh([entry.into()], |met, links| met == links)
+}
+
+/// A file of several links is added when `counts` says so, given how many of them have been met.
+fn weigh(entries: impl IntoIterator<Item = PathBuf>, counts: fn(u64, u64) -> bool) -> u64 {
+    let (mut total, mut pending, mut shared) = (0, Vec::new(), HashMap::new());
     for entry in entries {
         match recorded_size(&entry) {
             Some(bytes) => total += bytes,
@@ -28,8 +38,12 @@ pub(crate) fn disk_usage(entries: impl IntoIterator<Item = PathBuf>) -> u64 {
         let Ok(found) = fs::symlink_metadata(&path) else { continue };
         if found.is_dir() {
             pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|it| it.path()));
-        } else if found.nlink() > 1 && !shared.insert(found.ino()) {
-            continue;
+        } else if found.nlink() > 1 {
+            let met = shared.entry(found.ino()).or_insert(0);
+            *met += 1;
+            if !counts(*met, found.nlink()) {
+                continue;
+            }
         }
         total += found.blocks() * SECTOR;
     }

@@ -174,7 +174,7 @@ pub(crate) fn discard_seeds(store: &Store, ids: Vec<String>) -> Result<Vec<Strin
         }
         held.extend((!is_gone).then_some(id));
     }
-    store.sweep(empty).map(|()| held)
+    store.sweep(empty).map(|_| held)
 }
 
 /// The key of a name's image, and the id that its outputs' keys start with.
@@ -196,7 +196,7 @@ fn empty(directory: &Path) {
     }
 }
 
-pub(crate) fn usage(store: &Store) -> u64 {
+fn usage(store: &Store) -> u64 {
     let kinds = store.keys("").into_iter().filter(|kind| kind != SCRATCH);
     store::disk_usage(kinds.flat_map(|kind| {
         store.keys(&kind).into_iter().map(move |key| store.root().join(&kind).join(key))
