@@ -1,6 +1,7 @@
 //! A first create, and a create beside the container runtimes.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::process::Command;
 
@@ -70,13 +71,19 @@ fn beside_next_run(
 fn forget_a_run(run: &mut Sampler, paths: [&Path; 2]) -> Result<()> {
     run()?;
     settle()?;
-    paths.into_iter().try_for_each(evict)
+    Ok(paths.into_iter().try_for_each(evict)?)
 }
 
-fn evict(path: &Path) -> Result<()> {
+fn evict(path: &Path) -> io::Result<()> {
     let kind = path.symlink_metadata()?.file_type();
     if kind.is_dir() {
-        fs::read_dir(path)?.try_for_each(|entry| evict(&entry?.path()))?;
+        for entry in fs::read_dir(path)? {
+            match evict(&entry?.path()) {
+                // The last run's spawner is still removing its scratch files.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                evicted => evicted?,
+            }
+        }
     } else if kind.is_file() {
         let file = File::open(path)?;
         // A dirty page would stay.
