@@ -76,9 +76,9 @@ export interface Files {
   write(path: Bytes, contents: Bytes, mode?: number): Task<undefined>;
   open(path: Bytes): Task<Source<Buffer>>;
   create(path: Bytes, mode?: number): Task<FileWriter>;
-  list(path: Bytes): Task<types.Entry[]>;
-  stat(path: Bytes): Task<types.Entry>;
-  lstat(path: Bytes): Task<types.Entry>;
+  list(path: Bytes): Task<string>;
+  stat(path: Bytes): Task<string>;
+  lstat(path: Bytes): Task<string>;
   exists(path: Bytes): Task<boolean>;
   mkdir(path: Bytes, parents: boolean, mode?: number): Task<undefined>;
   remove(path: Bytes, recursive: boolean): Task<undefined>;

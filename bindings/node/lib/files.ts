@@ -1,5 +1,6 @@
 import type * as native from "./addon.js";
 import * as parse from "./arguments.js";
+import { parseEntries, parseEntry } from "./entry.js";
 import { run } from "./executor.js";
 import { Stream } from "./stream.js";
 import type * as types from "./types.js";
@@ -47,19 +48,19 @@ export class Files {
   /** Lists a directory, sorted by name. */
   async list(path: Bytes, options?: Abortable): Promise<Entry[]> {
     const { signal } = parse.abortable(options);
-    return await run(this.#native.list(parse.bytes(path, "path")), signal);
+    return parseEntries(await run(this.#native.list(parse.bytes(path, "path")), signal));
   }
 
   /** Describes what a path leads to. */
   async stat(path: Bytes, options?: Abortable): Promise<Entry> {
     const { signal } = parse.abortable(options);
-    return await run(this.#native.stat(parse.bytes(path, "path")), signal);
+    return parseEntry(await run(this.#native.stat(parse.bytes(path, "path")), signal));
   }
 
   /** Like `stat`, but describes a link itself. */
   async lstat(path: Bytes, options?: Abortable): Promise<Entry> {
     const { signal } = parse.abortable(options);
-    return await run(this.#native.lstat(parse.bytes(path, "path")), signal);
+    return parseEntry(await run(this.#native.lstat(parse.bytes(path, "path")), signal));
   }
 
   /** Whether a path leads to anything. Lacking the permission to look is an error. */

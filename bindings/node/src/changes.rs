@@ -54,7 +54,7 @@ pub struct Change {
 
 impl From<sandfork::Change> for Change {
     fn from(sandfork::Change { path, kind, .. }: sandfork::Change) -> Self {
-        Self { path_bytes: exact_bytes(&path), path: text(path), kind: kind.name() }
+        Self { path_bytes: exact_bytes(&path).map(Into::into), path: text(path), kind: kind.name() }
     }
 }
 

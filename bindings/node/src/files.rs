@@ -6,11 +6,12 @@ use std::rc::Rc;
 
 use napi::bindgen_prelude::Buffer;
 use napi_derive::napi;
+use serde::Serialize;
 
 use crate::search::SearchOptions;
 use crate::source::Source;
 use crate::task::Task;
-use crate::values::{Bytes, all, apply, exact_bytes, milliseconds, text};
+use crate::values::{Bytes, apply, exact_bytes, milliseconds, text};
 
 #[napi]
 #[derive(Clone)]
@@ -81,17 +82,19 @@ impl Files {
 
     #[napi(catch_unwind)]
     pub fn list(&self, path: Bytes) -> Task {
-        task!(self, |files, path| files.list(path).await.map(all::<_, Entry>))
+        task!(self, |files, path| {
+            Ok(json(Vec::from_iter(files.list(path).await?.into_iter().map(row))))
+        })
     }
 
     #[napi(catch_unwind)]
     pub fn stat(&self, path: Bytes) -> Task {
-        task!(self, |files, path| files.stat(path).await.map(Entry::from))
+        task!(self, |files, path| files.stat(path).await.map(row).map(json))
     }
 
     #[napi(catch_unwind)]
     pub fn lstat(&self, path: Bytes) -> Task {
-        task!(self, |files, path| files.lstat(path).await.map(Entry::from))
+        task!(self, |files, path| files.lstat(path).await.map(row).map(json))
     }
 
     #[napi(catch_unwind)]
@@ -194,34 +197,15 @@ impl FileWriter {
     }
 }
 
-#[napi(object, object_from_js = false)]
-struct Entry {
-    pub name: String,
-    pub name_bytes: Option<Buffer>,
-    pub kind: &'static str,
-    pub size: f64,
-    pub mode: u32,
-    pub uid: u32,
-    pub gid: u32,
-    pub modified_ms: f64,
-    pub target: Option<String>,
+/// An entry for `lib/entry.ts`. As JSON, a long list crosses several times faster than as objects.
+fn row(entry: sandfork::Entry) -> impl Serialize {
+    let sandfork::Entry { name, kind, size, mode, uid, gid, modified, target, .. } = entry;
+    let bytes = exact_bytes(&name);
+    (text(name), bytes, kind.name(), size, mode, uid, gid, milliseconds(modified), target.map(text))
 }
 
-impl From<sandfork::Entry> for Entry {
-    fn from(entry: sandfork::Entry) -> Self {
-        let sandfork::Entry { name, kind, size, mode, uid, gid, modified, target, .. } = entry;
-        Self {
-            name_bytes: exact_bytes(&name),
-            name: text(name),
-            kind: kind.name(),
-            size: size as f64,
-            mode,
-            uid,
-            gid,
-            modified_ms: milliseconds(modified),
-            target: target.map(text),
-        }
-    }
+fn json(rows: impl Serialize) -> String {
+    serde_json::to_string(&rows).expect("strings and numbers are valid JSON")
 }
 
 #[napi(object, object_from_js = false)]

@@ -36,9 +36,9 @@ pub fn text(name: impl AsRef<OsStr>) -> String {
 }
 
 /// The bytes of a name that [`text`] would change.
-pub fn exact_bytes(name: impl AsRef<OsStr>) -> Option<Buffer> {
+pub fn exact_bytes(name: impl AsRef<OsStr>) -> Option<Vec<u8>> {
     let name = name.as_ref();
-    name.to_str().is_none().then(|| name.as_bytes().to_vec().into())
+    name.to_str().is_none().then(|| name.as_bytes().to_vec())
 }
 
 /// Since 1970, as `Date.now` gives.
