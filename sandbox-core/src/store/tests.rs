@@ -44,7 +44,7 @@ fn a_store_that_others_can_enter_is_refused() {
 fn a_sweep_counts_a_shared_file_when_its_last_link_goes() {
     const LEN: u64 = 1 << 20;
     let (_home, store) = store();
-    let fill = |it: &Path| fs::write(it.join("file"), vec![1; LEN as usize]).during("write");
+    let fill = |it: &Path| fs::write(it.join("file"), vec![1; 1 << 20]).during("write");
     let file = store.build_once("kind", "first", fill).unwrap().join("file");
     let share = |it: &Path| {
         ["one", "two"]
