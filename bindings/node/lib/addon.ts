@@ -76,7 +76,7 @@ export interface Files {
   write(path: Bytes, contents: Bytes, mode?: number): Task<undefined>;
   open(path: Bytes): Task<Source<Buffer>>;
   create(path: Bytes, mode?: number): Task<FileWriter>;
-  list(path: Bytes): Task<string>;
+  list(path: Bytes): Task<string[]>;
   stat(path: Bytes): Task<string>;
   lstat(path: Bytes): Task<string>;
   exists(path: Bytes): Task<boolean>;

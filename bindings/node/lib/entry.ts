@@ -26,6 +26,8 @@ export function parseEntry(json: string): Entry {
 }
 
 /** @internal */
-export function parseEntries(json: string): Entry[] {
-  return (JSON.parse(json) as Row[]).map(toEntry);
+export function parseEntries(parts: string[]): Entry[] {
+  const entries: Entry[] = [];
+  for (const json of parts) entries.push(...(JSON.parse(json) as Row[]).map(toEntry));
+  return entries;
 }

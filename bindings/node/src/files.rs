@@ -13,6 +13,9 @@ use crate::source::Source;
 use crate::task::Task;
 use crate::values::{Bytes, apply, exact_bytes, milliseconds, text};
 
+/// A whole listing could be longer than a JavaScript string may be.
+const ROWS_PER_STRING: usize = 1000;
+
 #[napi]
 #[derive(Clone)]
 pub struct Files {
@@ -83,7 +86,8 @@ impl Files {
     #[napi(catch_unwind)]
     pub fn list(&self, path: Bytes) -> Task {
         task!(self, |files, path| {
-            Ok(json(Vec::from_iter(files.list(path).await?.into_iter().map(row))))
+            let rows = Vec::from_iter(files.list(path).await?.into_iter().map(row));
+            Ok(Vec::from_iter(rows.chunks(ROWS_PER_STRING).map(json)))
         })
     }
 

@@ -36,6 +36,13 @@ test("a listing has kinds, sizes, modes, and a way back to a name that is not UT
   assert.equal(String(await sandbox.files.read(oddName)), "odd");
 });
 
+test("a long listing is whole and in order", async () => {
+  await using sandbox = await create();
+  await sandbox.exec("touch $(seq 2001)", { check: true });
+  const names = (await sandbox.files.list(".")).map(({ name }) => name);
+  assert.deepEqual(names, Array.from({ length: 2001 }, (_, index) => String(index + 1)).sort());
+});
+
 test("a file error has its errno and its path", async () => {
   await using sandbox = await create();
   const missing = { name: "SandforkError", code: "ENOENT", path: "/workspace/missing" };
