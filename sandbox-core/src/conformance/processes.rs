@@ -16,6 +16,8 @@ super::suite![
     a_process_streams_and_takes_signals,
     a_process_waits_for_its_reader_and_for_nobody_else,
     a_detached_process_runs_on_and_can_be_attached,
+    a_process_is_listed_while_it_changes_its_program: [Need::NativeSpeed],
+    a_process_is_listed_after_its_first_thread_ends: [Need::Python, Need::NativeSpeed],
     a_process_dies_with_its_tree,
     a_process_streams_through_snapshots_until_a_rollback,
     a_process_in_a_snapshot_runs_in_forks_but_not_in_inspections: [Need::Snapshots(Memory)],
@@ -140,6 +142,27 @@ fn a_detached_process_runs_on_and_can_be_attached(subject: &Subject) -> Result<(
         rest(sandbox.exec(["true"]).spawn_blocking()?.stdout())?;
     }
     assert_eq!(errno(sandbox.attach(pid)), Some(Errno(libc::ESRCH)));
+    Ok(())
+}
+
+fn a_process_is_listed_while_it_changes_its_program(subject: &Subject) -> Result<()> {
+    let sandbox = subject.create()?;
+    sh(&sandbox, r#"again='exec /bin/sh -c "$0" "$0"'; sh -c "$again" "$again" >/dev/null 2>&1 &"#);
+    for _ in 0..500 {
+        assert_eq!(sandbox.processes()?.len(), 1);
+    }
+    Ok(())
+}
+
+fn a_process_is_listed_after_its_first_thread_ends(subject: &Subject) -> Result<()> {
+    let sandbox = subject.create()?;
+    let program = "import ctypes, threading, time
+threading.Thread(target=time.sleep, args=[300]).start()
+ctypes.CDLL(None).pthread_exit(0)";
+    sh(&sandbox, &format!("python3 -c '{program}' >/dev/null 2>&1 & echo $! > pid"));
+    eventually(&sandbox, "grep -q zombie /proc/$(cat pid)/status");
+    let commands = Vec::from_iter(sandbox.processes()?.into_iter().map(|it| it.command));
+    assert_eq!(commands, [["python3"]]);
     Ok(())
 }
 

@@ -10,6 +10,8 @@ pub(super) struct Process {
     pub(super) pid: i32,
     pub(super) parent: i32,
     pub(super) session: i32,
+    /// Whether it is a program, and has a thread that has not begun to exit.
+    is_running: bool,
 }
 
 /// Every process but the agent, in order of pid.
@@ -26,19 +28,29 @@ pub(super) fn processes_after(after: i32) -> impl Iterator<Item = Process> {
         let mut fields = str::from_utf8(fields).ok()?.split_ascii_whitespace();
         let parent = fields.nth(1)?.parse().ok()?;
         let session = fields.nth(1)?.parse().ok()?;
-        Some(Process { pid, parent, session })
+        let flags = fields.nth(2)?.parse::<u32>().ok()?.cast_signed();
+        let threads: u32 = fields.nth(10)?.parse().ok()?;
+        let is_running = flags & (libc::PF_KTHREAD | libc::PF_EXITING) == 0 || threads > 1;
+        Some(Process { pid, parent, session, is_running })
     })
 }
 
 impl Process {
-    /// The start of its arguments, with a NUL between each two. A zombie has none, and nor has a
-    /// thread of a guest's kernel.
+    /// The start of its arguments, with a NUL between each two. Linux shows none in the middle of an
+    /// exec, or once the first thread has ended, and then its name stands in. `None` for a zombie,
+    /// and for a thread of a guest's kernel.
     pub(super) fn command(&self) -> Option<Vec<u8>> {
-        let mut command = Vec::new();
-        let file = File::open(format!("/proc/{}/cmdline", self.pid)).ok()?;
-        file.take(MAX_COMMAND_LEN as u64).read_to_end(&mut command).ok().filter(|&len| len > 0)?;
-        command.pop_if(|last| *last == 0);
-        Some(command)
+        let name = || self.text("comm", b'\n').filter(|_| self.is_running);
+        self.text("cmdline", 0).or_else(name)
+    }
+
+    /// The start of a file that is not empty, without the byte that ends it.
+    fn text(&self, name: &str, end: u8) -> Option<Vec<u8>> {
+        let mut text = Vec::new();
+        let file = File::open(format!("/proc/{}/{name}", self.pid)).ok()?;
+        file.take(MAX_COMMAND_LEN as u64).read_to_end(&mut text).ok().filter(|&len| len > 0)?;
+        text.pop_if(|last| *last == end);
+        Some(text)
     }
 
     pub(super) fn uid(&self) -> Option<u32> {
