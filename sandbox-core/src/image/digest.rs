@@ -4,8 +4,8 @@ use std::fmt::{self, Write as _};
 use std::io::{self, Read, Write};
 
 use oci_spec::image::Descriptor;
+use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
 use crate::template::Fault;
 
@@ -85,13 +85,14 @@ impl Blob {
 /// Hashes what is read from `inner`, or written to it.
 pub(crate) struct Hashing<T> {
     pub(super) inner: T,
-    hasher: Sha256,
+    /// ring's, which has vector code for processors without SHA instructions.
+    hasher: Context,
     pub(super) size: u64,
 }
 
 impl<T> Hashing<T> {
     pub(crate) fn new(inner: T) -> Self {
-        Self { inner, hasher: Sha256::new(), size: 0 }
+        Self { inner, hasher: Context::new(&SHA256), size: 0 }
     }
 
     pub(super) fn update(&mut self, bytes: &[u8]) {
@@ -102,7 +103,7 @@ impl<T> Hashing<T> {
     /// What has passed so far.
     pub(crate) fn blob(&self) -> Blob {
         let mut text = String::from(PREFIX);
-        for byte in self.hasher.clone().finalize() {
+        for byte in self.hasher.clone().finish().as_ref() {
             let _ = write!(text, "{byte:02x}");
         }
         Blob { digest: Digest(text), size: self.size }
