@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::Read;
 
+use crate::container::processes::stat_fields;
+
 /// How much of a command line is listed.
 pub(super) const MAX_COMMAND_LEN: usize = 4096;
 
@@ -22,10 +24,8 @@ pub(super) fn processes() -> impl Iterator<Item = Process> {
 pub(super) fn processes_after(after: i32) -> impl Iterator<Item = Process> {
     fs::read_dir("/proc").into_iter().flatten().filter_map(move |entry| {
         let pid = entry.ok()?.file_name().to_str()?.parse().ok().filter(|&pid| pid > after)?;
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The name may hold anything, so fields are counted from its closing bracket.
-        let fields = stat.rsplit(|&byte| byte == b')').next()?;
-        let mut fields = str::from_utf8(fields).ok()?.split_ascii_whitespace();
+        let stat = stat_fields(pid)?;
+        let mut fields = stat.split_ascii_whitespace();
         let parent = fields.nth(1)?.parse().ok()?;
         let session = fields.nth(1)?.parse().ok()?;
         let flags = fields.nth(2)?.parse::<u32>().ok()?.cast_signed();
@@ -40,7 +40,7 @@ impl Process {
     /// exec, or once the first thread has ended, and then its name stands in. `None` for a zombie,
     /// and for a thread of a guest's kernel.
     pub(super) fn command(&self) -> Option<Vec<u8>> {
-        let name = || self.text("comm", b'\n').filter(|_| self.is_running);
+        let name = || if self.is_running { self.text("comm", b'\n') } else { None };
         self.text("cmdline", 0).or_else(name)
     }
 

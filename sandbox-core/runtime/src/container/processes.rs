@@ -181,7 +181,7 @@ fn stat_field(thread: i32, index: usize) -> Option<String> {
 }
 
 /// The name in `stat` may hold anything, so fields are counted from its closing bracket.
-fn stat_fields(thread: i32) -> Option<String> {
+pub(crate) fn stat_fields(thread: i32) -> Option<String> {
     let stat = fs::read(format!("/proc/{thread}/stat")).ok()?;
     str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok().map(String::from)
 }
